@@ -2,9 +2,9 @@
 
 import os
 import shutil
-import sys
 import sysconfig
 from pathlib import Path
+from runpy import run_path
 
 import pybind11
 from pybind11.setup_helpers import ParallelCompile
@@ -12,23 +12,13 @@ from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
 CSRC = Path("csrc")
+NVTX = run_path(str(CSRC / "find_nvtx.py"))["find"]()
 
 # An event passes through several files, and link-time optimisation joins them. Clang would need
 # another linker for it.
-IS_CLANG = "clang" in os.environ.get("CXX", "") + os.environ.get(
-    "CC", sysconfig.get_config_var("CC")
-)
+COMPILERS = os.environ.get("CXX", ""), os.environ.get("CC", sysconfig.get_config_var("CC"))
+IS_CLANG = any("clang" in name for name in COMPILERS)
 OPTIMISE = ["-O2", "-fno-plt", *([] if IS_CLANG else ["-flto=auto"])]
-
-
-def nvtx_include() -> str:
-    """Find the nvtx3 headers, in the nvidia-nvtx package or else the CUDA Toolkit."""
-    folders = [folder for entry in sys.path for folder in Path(entry).glob("nvidia/*/include")]
-    folders.append(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include"))
-    for folder in folders:
-        if (folder / "nvtx3" / "nvToolsExt.h").is_file():
-            return str(folder)
-    sys.exit("The nvtx3 headers were not found: pip install nvidia-nvtx, or set CUDA_HOME.")
 
 
 def extension(name: str, *patterns: str) -> Extension:
@@ -36,7 +26,7 @@ def extension(name: str, *patterns: str) -> Extension:
         f"torch_nvtx.{name}",
         sources=sorted(str(path) for pattern in patterns for path in CSRC.glob(pattern)),
         depends=sorted(str(path) for path in CSRC.rglob("*.h")),
-        include_dirs=[str(CSRC), str(CSRC / "include"), nvtx_include(), pybind11.get_include()],
+        include_dirs=[str(CSRC), str(CSRC / "include"), NVTX, pybind11.get_include()],
         libraries=["dl", "pthread"],
         extra_compile_args=["-std=c++17", "-g0", "-fvisibility=hidden", *OPTIMISE],
         extra_link_args=[*OPTIMISE, f"-Wl,--version-script={CSRC}/exports.map"],
@@ -65,6 +55,7 @@ setup(
             "python/layer_hook.cpp",
             "python/regions.cpp",
             "python/blocks.cpp",
+            "python/remembering.cpp",
         ),
         extension("report._match", "report/*.cpp", "python/report_module.cpp"),
         # Loaded by NVTX, never imported.

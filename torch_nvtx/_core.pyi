@@ -25,15 +25,14 @@ class Scope:
     def __init__(
         self,
         message: str,
-        domain: str | None,
-        color: int | None,
-        category: int | str | None,
-        payload: float | None,
-        paired: bool,
-        gradient_message: str | None,
-        gradient_domain: str | None,
-        is_marker: bool,
-        /,
+        domain: str | None = None,
+        color: int | None = None,
+        category: int | str | None = None,
+        payload: float | None = None,
+        paired: bool = False,
+        gradient_message: str | None = None,
+        gradient_domain: str | None = None,
+        is_marker: bool = False,
     ) -> None: ...
     def enter(self, id: int, /) -> int: ...
     def leave(self, failed: bool, /) -> bool: ...

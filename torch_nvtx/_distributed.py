@@ -35,7 +35,7 @@ def mark_waits() -> None:
     if not torch.distributed.is_available():
         return
     wait = torch.distributed.Work.wait
-    scope = _core.Scope("communication", "torch_nvtx", None, None, None, False, None, None, False)
+    scope = _core.Scope("communication", "torch_nvtx")
 
     @functools.wraps(wait)
     @never_compiled_alone

@@ -19,7 +19,7 @@ def is_profiling() -> bool:
 
 @lru_cache(maxsize=4096)
 def _plain_event(msg: str) -> _core.Scope:
-    return _core.Scope(msg, None, None, None, None, False, None, None, False)
+    return _core.Scope(msg)
 
 
 def _event(
@@ -33,10 +33,6 @@ def _event(
         _arguments.color(color),
         _arguments.category(category),
         _arguments.payload(payload),
-        False,
-        None,
-        None,
-        False,
     )
 
 

@@ -10,7 +10,6 @@ from . import _arguments, _core, _native, _traced
 from ._decorate import AnyFunction
 from ._dynamo import is_tracing, never_compiled_alone
 from ._errors import warn_once
-from ._nested import map_tensors
 from ._ranges import Options, Range
 
 __all__ = ["NvtxEnd", "NvtxStart", "end", "start", "trace"]
@@ -50,15 +49,15 @@ def _close_unended() -> None:
 
 
 @never_compiled_alone
-def _mark_start(value: Any, mutable: bool) -> Any:
-    autograd = _native.AUTOGRAD
-    return value if autograd is None else map_tensors(value, autograd.mark_start, mutable)
+def _mark_start(tensors: object) -> None:
+    if _native.AUTOGRAD is not None:
+        _native.AUTOGRAD.mark_start(tensors)
 
 
 @never_compiled_alone
-def _mark_end(value: Any, mutable: bool) -> Any:
-    autograd = _native.AUTOGRAD
-    return value if autograd is None else map_tensors(value, autograd.mark_end, mutable)
+def _mark_end(tensors: object) -> None:
+    if _native.AUTOGRAD is not None:
+        _native.AUTOGRAD.mark_end(tensors)
 
 
 def _check_tensors(x: object) -> None:
@@ -107,10 +106,10 @@ def start(
     options = _checked(domain_name, grad_message, grad_domain_name, trainable)
     if not _arguments.flag("enabled", enabled):
         return x, _NO_RANGE
-    marked = _mark_start(x, mutable=True)
-    scope = _core.Scope(message, *options, True)
+    _mark_start(x)
+    scope = _core.Scope(message, *options, is_marker=True)
     scope.enter(0)
-    return marked, Context(message, scope)
+    return x, Context(message, scope)
 
 
 @never_compiled_alone
@@ -131,10 +130,10 @@ def end(x: Tensors, context: Context) -> Tensors:
         warn_once("end", f"a second end() of {context._message!r} was ignored.")
         return x
     try:
-        marked: Tensors = _mark_end(x, mutable=True)
+        _mark_end(x)
     finally:
         scope.leave(False)
-    return marked
+    return x
 
 
 class _Trace(Range):
@@ -143,10 +142,11 @@ class _Trace(Range):
     def _call(self, function: AnyFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_tracing():
             return function(*args, **kwargs)
-        args, values = _mark_start((args, tuple(kwargs.values())), mutable=False)
+        _mark_start((args, kwargs))
         with self:
-            result = function(*args, **dict(zip(kwargs, values, strict=True)))
-            return _mark_end(result, mutable=False)
+            result = function(*args, **kwargs)
+            _mark_end(result)
+            return result
 
 
 @never_compiled_alone

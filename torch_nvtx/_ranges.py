@@ -34,7 +34,7 @@ class Range(_core.Block):
     @never_compiled_alone
     def __init__(self, message: str | None, options: Options, enabled: bool) -> None:
         self._message, self._options, self._enabled = message, options, enabled
-        self._scope = _core.Scope(message or "", *options, False) if enabled else None
+        self._scope = _core.Scope(message or "", *options) if enabled else None
 
     @staticmethod
     def of(scope: _core.Scope | None) -> "Range":
@@ -137,16 +137,8 @@ def range(
     in `msg` stay as they are.
     """
     if is_tracing():
-        given: list[object] = [
-            domain,
-            color,
-            category,
-            payload,
-            grad,
-            grad_message,
-            grad_domain,
-            enabled,
-        ]
+        given: list[object] = [domain, color, category, payload]
+        given += [grad, grad_message, grad_domain, enabled]
         for value in args:
             given += [None, value]
         for name in fields:

@@ -58,9 +58,7 @@ class Graph:
         self._find = _compiled([site.expression for site in sites], scope)
         self._as_traced = _compiled([site.as_traced for site in sites], scope)
         self._globals, self._name = scope["G"], code.co_name
-        self._whole = _core.Scope(
-            f"compiled {code.co_name}", "Forward", None, None, None, True, None, None, False
-        )
+        self._whole = _core.Scope(f"compiled {code.co_name}", "Forward", paired=True)
 
     def as_function(self) -> Callable[..., Any]:
         @never_compiled_alone

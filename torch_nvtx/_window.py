@@ -25,7 +25,7 @@ _IS_WATCHED = _native.PROFILING or (
 
 
 def event(message: str, index: int | None = None) -> _core.Scope:
-    return _core.Scope(message, DOMAIN, None, None, index, False, None, None, False)
+    return _core.Scope(message, DOMAIN, payload=index)
 
 
 def _devices_in_use() -> list[int]:

@@ -242,9 +242,9 @@ void observe_autograd() {
       },
       [](std::uint64_t serial) { ThreadCalls::of_this_thread().leave(serial); },
       [](void* at_tensor, bool is_start) {
-        auto& tensor = *static_cast<at::Tensor*>(at_tensor);
+        const auto& tensor = *static_cast<const at::Tensor*>(at_tensor);
         if (tensor.defined()) {
-          tensor = is_start ? mark_start(tensor) : mark_end(tensor);
+          (is_start ? mark_start : mark_end)(tensor);
         }
       },
   };

@@ -4,10 +4,12 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "autograd/backward.h"
+#include "autograd/compat.h"
 
 namespace torch_nvtx {
 
 using torch::autograd::AutogradContext;
+using torch::autograd::CppNode;
 using torch::autograd::CreationMeta;
 using torch::autograd::variable_list;
 
@@ -19,9 +21,7 @@ struct Marker : torch::autograd::Function<Self> {  // NOLINT(bugprone-crtp-*): n
 
   static at::Tensor forward(AutogradContext* context, const at::Tensor& tensor) {
     context->set_materialize_grads(false);
-    // Unlike the view_as that autograd would make, alias keeps the strides of size-one dimensions,
-    // and kernels are chosen by those.
-    return tensor.alias();
+    return tensor.tensor_data();  // runs no operator
   }
 
   // The node's sequence number ties it to the call that was open when it was made: the region for
@@ -39,7 +39,7 @@ struct NvtxEnd : Marker<NvtxEnd> {};
 
 namespace {
 
-// Transforms that reject a C++ Function, and tracers and subclasses that would record the alias.
+// Transforms that reject a C++ Function, and tracers and subclasses that would record it.
 bool is_intercepted(const at::Tensor& tensor) {
   const auto keys = tensor.key_set() | c10::impl::tls_local_dispatch_key_set().included_;
   return keys.has(c10::DispatchKey::Python) || keys.has(c10::DispatchKey::PreDispatch) ||
@@ -48,39 +48,51 @@ bool is_intercepted(const at::Tensor& tensor) {
          keys.has(c10::DispatchKey::FuncTorchGradWrapper) || keys.has(c10::DispatchKey::Batched);
 }
 
-// Such as an output of unbind(). An alias must not lift its ban on in-place changes.
+// Such as an output of unbind(). Asking for its grad_fn may raise.
 bool is_restricted_view(const at::Tensor& tensor) {
   const auto* view = torch::autograd::impl::get_view_autograd_meta(tensor);
   return view != nullptr && view->has_bw_view() &&
          view->get_creation_meta() != CreationMeta::DEFAULT;
 }
 
-bool can_mark(const at::Tensor& tensor) {
-  // Autocast caches its casts of leaves only, so a marked weight would be cast at each use.
-  return c10::GradMode::is_enabled() && !c10::InferenceMode::is_enabled() &&
-         tensor.requires_grad() && !is_intercepted(tensor) && !tensor.is_nested() &&
-         tensor.layout() == at::kStrided && !is_restricted_view(tensor) && !tensor.is_leaf() &&
-         !tensor._fw_grad(0).defined();
+bool is_marker(const Node* node) {
+  return dynamic_cast<const CppNode<NvtxStart>*>(node) != nullptr ||
+         dynamic_cast<const CppNode<NvtxEnd>*>(node) != nullptr;
 }
 
+// The marker becomes the tensor's own grad_fn. Hooks and autograd.grad() then get the gradient that
+// passes it, which is the whole gradient only if nothing has used the tensor yet.
+bool is_unused(const at::Tensor& tensor) {
+  const auto& node = tensor.grad_fn();
+  if (!node || node.use_count() != 1 || has_hooks(*node)) {
+    return false;
+  }
+  // Another thread's tensor may be in use at this moment. A kept one must not collect markers.
+  return node->thread_id() == at::RecordFunction::currentThreadId() &&
+         !(is_marker(node.get()) && is_marker(node->next_edge(0).function.get()));
+}
+
+bool can_mark(const at::Tensor& tensor) {
+  return c10::GradMode::is_enabled() && !c10::InferenceMode::is_enabled() &&
+         tensor.requires_grad() && !is_intercepted(tensor) && !tensor.is_nested() &&
+         tensor.layout() == at::kStrided && !is_restricted_view(tensor) &&
+         !tensor._fw_grad(0).defined() && is_unused(tensor);
+}
+
+// Handing out the Function's result would be wrong. As a view, it loses its hooks when it is
+// changed in place. As anything else, it misses such changes of the original.
 template <typename Function>
-at::Tensor marked_with(const at::Tensor& tensor) {
-  if (!can_mark(tensor)) {
-    return tensor;
+void mark_with(const at::Tensor& tensor) {
+  if (can_mark(tensor)) {
+    const at::Tensor marked = Function::apply(tensor);
+    torch::autograd::impl::set_gradient_edge(tensor, {marked.grad_fn(), 0});
   }
-  at::Tensor marked = Function::apply(tensor);
-  // Autograd forbids changing a custom Function's view in place, because that skips its backward.
-  // Skipping an identity is harmless.
-  if (auto* view = torch::autograd::impl::get_view_autograd_meta(marked)) {
-    view->set_creation_meta(CreationMeta::DEFAULT);
-  }
-  return marked;
 }
 
 }  // namespace
 
-at::Tensor mark_start(const at::Tensor& tensor) { return marked_with<NvtxStart>(tensor); }
+void mark_start(const at::Tensor& tensor) { mark_with<NvtxStart>(tensor); }
 
-at::Tensor mark_end(const at::Tensor& tensor) { return marked_with<NvtxEnd>(tensor); }
+void mark_end(const at::Tensor& tensor) { mark_with<NvtxEnd>(tensor); }
 
 }  // namespace torch_nvtx

@@ -5,13 +5,13 @@
 
 namespace torch_nvtx {
 
-// Each returns an alias of the tensor with a marker as its grad_fn. Where a marker would raise or
-// do harm they return the tensor itself, and the call table alone gives the gradient range.
+// Each makes a marker the tensor's grad_fn. Where that would raise or could be noticed, they do
+// nothing, and the call table alone gives the gradient range.
 
 // Call just before the forward range opens: in backward, the marker pops its gradient range.
-at::Tensor mark_start(const at::Tensor& tensor);
+void mark_start(const at::Tensor& tensor);
 
 // Call just before the forward range closes: in backward, the marker pushes its gradient range.
-at::Tensor mark_end(const at::Tensor& tensor);
+void mark_end(const at::Tensor& tensor);
 
 }  // namespace torch_nvtx

@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include <unordered_set>
 #include <vector>
 
 #include "autograd/backward.h"
@@ -36,6 +37,19 @@ void collect_tensors(py::handle value, int depth, std::vector<at::Tensor>& tenso
   }
 }
 
+// Each once, so that a tensor that is passed twice gets one marker.
+template <void (*kMark)(const at::Tensor&)>
+void mark_all(py::handle value) {
+  std::vector<at::Tensor> tensors;
+  collect_tensors(value, 0, tensors);
+  std::unordered_set<const void*> seen;
+  for (const at::Tensor& tensor : tensors) {
+    if (seen.insert(tensor.unsafeGetTensorImpl()).second) {
+      kMark(tensor);
+    }
+  }
+}
+
 std::string describe_inputs(const py::list& values) {
   std::vector<at::Tensor> tensors;
   collect_tensors(values, 0, tensors);
@@ -59,8 +73,8 @@ void connect() {
 
 PYBIND11_MODULE(_autograd, module) {
   module.def("connect", &torch_nvtx::connect);
-  module.def("mark_start", &torch_nvtx::mark_start);
-  module.def("mark_end", &torch_nvtx::mark_end);
+  module.def("mark_start", &torch_nvtx::mark_all<torch_nvtx::mark_start>);
+  module.def("mark_end", &torch_nvtx::mark_all<torch_nvtx::mark_end>);
   module.def("describe_inputs", &torch_nvtx::describe_inputs);
   module.def("start_operator_ranges", &torch_nvtx::start_operator_ranges);
   module.def("stop_operator_ranges", &torch_nvtx::stop_operator_ranges);

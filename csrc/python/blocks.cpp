@@ -10,6 +10,7 @@
 #include "nvtx/scope.h"
 #include "python/after_close.h"
 #include "python/c_api.h"
+#include "python/remembering.h"
 
 namespace py = pybind11;
 
@@ -44,6 +45,81 @@ PyObject* exit_block(PyObject* self, PyObject* const* args, Py_ssize_t count) {
   });
 }
 
+// `with` binds both methods each time. Python's own bound methods are allocated and tracked by the
+// garbage collector, which would be a third of a range's cost. These are recycled.
+struct Bound {
+  PyObject head;
+  vectorcallfunc call;
+  PyObject* block;  // once freed, the next spare one
+};
+
+Bound* spare_bound = nullptr;
+
+void free_bound(PyObject* object) {
+  auto* self = reinterpret_cast<Bound*>(object);
+  PyObject* block = self->block;
+  self->block = reinterpret_cast<PyObject*>(std::exchange(spare_bound, self));
+  Py_DECREF(Py_TYPE(object));
+  Py_DECREF(block);
+}
+
+// The descriptor that makes them.
+struct Binder {
+  PyObject head;
+  vectorcallfunc call;
+  PyTypeObject* bound_type;
+  PyObject* unbound;
+};
+
+PyObject* bind(PyObject* object, PyObject* block, PyObject* /*type*/) {
+  const auto& self = *reinterpret_cast<Binder*>(object);
+  if (block == nullptr || PyObject_TypeCheck(block, PyDescr_TYPE(self.unbound)) == 0) {
+    return Py_NewRef(self.unbound);
+  }
+  Bound* bound = spare_bound;
+  if (bound != nullptr) {
+    spare_bound = reinterpret_cast<Bound*>(bound->block);
+    PyObject_Init(&bound->head, self.bound_type);
+  } else if ((bound = PyObject_New(Bound, self.bound_type)) == nullptr) {
+    return nullptr;
+  }
+  bound->call = self.call;
+  bound->block = Py_NewRef(block);
+  return &bound->head;
+}
+
+PyObject* call_enter(PyObject* self, PyObject* const* /*args*/, std::size_t /*flags*/,
+                     PyObject* /*keywords*/) {
+  return enter_block(reinterpret_cast<Bound*>(self)->block, nullptr);
+}
+
+PyObject* call_exit(PyObject* self, PyObject* const* args, std::size_t flags,
+                    PyObject* /*keywords*/) {
+  return exit_block(reinterpret_cast<Bound*>(self)->block, args, PyVectorcall_NARGS(flags));
+}
+
+void bind_cheaply(const py::object& type, const char* name, vectorcallfunc call) {
+  static std::array<PyMemberDef, 2> offsets{
+      {{"__vectorcalloffset__", T_PYSSIZET, offsetof(Bound, call), READONLY, nullptr}, {}}};
+  static const py::handle bound_type =
+      make_type("torch_nvtx._core.BoundMethod", sizeof(Bound),
+                Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION, &PyBaseObject_Type,
+                {{Py_tp_members, offsets.data()},
+                 {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
+                 {Py_tp_dealloc, reinterpret_cast<void*>(free_bound)}})
+          .release();
+  const py::object binder_type =
+      make_type("torch_nvtx._core.Method", sizeof(Binder), Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                &PyBaseObject_Type, {{Py_tp_descr_get, reinterpret_cast<void*>(bind)}});
+  const py::object binder =
+      checked(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(binder_type.ptr()), 0));
+  auto& self = *reinterpret_cast<Binder*>(binder.ptr());
+  self.call = call;
+  self.bound_type = reinterpret_cast<PyTypeObject*>(bound_type.ptr());
+  self.unbound = py::getattr(type, name).release().ptr();
+  type.attr(name) = binder;
+}
+
 PyObject* get_scope(PyObject* self, void* /*closure*/) {
   return Py_NewRef(as_block(self).owner != nullptr ? as_block(self).owner : Py_None);
 }
@@ -73,71 +149,14 @@ py::object make_block_type() {
   }};
   static std::array<PyGetSetDef, 2> fields{
       {{"_scope", get_scope, set_scope, nullptr, nullptr}, {}}};
-  return make_type("torch_nvtx._core.Block", sizeof(Block), Py_TPFLAGS_BASETYPE, &PyBaseObject_Type,
-                   {{Py_tp_methods, methods.data()},
-                    {Py_tp_getset, fields.data()},
-                    {Py_tp_dealloc, reinterpret_cast<void*>(free_block)}});
-}
-
-// Stands in for a function, and remembers what that returned for a lone string. Lives for good.
-struct Remembering {
-  PyObject head;
-  vectorcallfunc call;
-  PyObject* attributes;
-  PyObject* function;
-  PyObject* results;
-};
-
-// Messages may be made at run time.
-constexpr Py_ssize_t kMaxResults = 4096;
-constexpr Py_ssize_t kMaxLength = 1024;
-
-PyObject* call_remembering(PyObject* object, PyObject* const* args, std::size_t flags,
-                           PyObject* keywords) {
-  const auto& self = *reinterpret_cast<Remembering*>(object);
-  if (keywords != nullptr || PyVectorcall_NARGS(flags) != 1 || !PyUnicode_CheckExact(args[0])) {
-    return PyObject_Vectorcall(self.function, args, flags, keywords);
-  }
-  PyObject* known = PyDict_GetItemWithError(self.results, args[0]);
-  // One that is in use is not shared: two tasks would close each other's range.
-  if (known != nullptr && Py_REFCNT(known) == 1) {
-    return Py_NewRef(known);
-  }
-  PyObject* made = PyObject_Vectorcall(self.function, args, flags, nullptr);
-  if (made != nullptr && PyUnicode_GET_LENGTH(args[0]) <= kMaxLength) {
-    if (PyDict_GET_SIZE(self.results) >= kMaxResults) {
-      PyDict_Clear(self.results);
-    }
-    if (PyDict_SetItem(self.results, args[0], made) != 0) {
-      Py_CLEAR(made);
-    }
-  }
-  return made;
-}
-
-// Python calls the C function. Dynamo looks for __call__ in the type, and traces `members`'s.
-py::object remembering(const py::object& function, const py::dict& members) {
-  static std::array<PyMemberDef, 3> offsets{{
-      {"__vectorcalloffset__", T_PYSSIZET, offsetof(Remembering, call), READONLY, nullptr},
-      {"__dictoffset__", T_PYSSIZET, offsetof(Remembering, attributes), READONLY, nullptr},
-      {},
-  }};
-  static std::array<PyGetSetDef, 2> fields{
-      {{"__dict__", PyObject_GenericGetDict, nullptr, nullptr, nullptr}, {}}};
-  const py::object made = make_type("torch_nvtx._core.Function", sizeof(Remembering),
-                                    Py_TPFLAGS_HAVE_VECTORCALL, &PyBaseObject_Type,
-                                    {{Py_tp_members, offsets.data()},
-                                     {Py_tp_getset, fields.data()},
-                                     {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)}});
-  auto* type = reinterpret_cast<PyTypeObject*>(made.ptr());
-  py::handle(type->tp_dict).attr("update")(members);  // setattr would replace the C function too
-  PyType_Modified(type);
-  const py::object result = checked(type->tp_alloc(type, 0));
-  auto& self = *reinterpret_cast<Remembering*>(result.inc_ref().ptr());
-  self.call = call_remembering;
-  self.function = function.inc_ref().ptr();
-  self.results = py::dict().release().ptr();
-  return result;
+  py::object type =
+      make_type("torch_nvtx._core.Block", sizeof(Block), Py_TPFLAGS_BASETYPE, &PyBaseObject_Type,
+                {{Py_tp_methods, methods.data()},
+                 {Py_tp_getset, fields.data()},
+                 {Py_tp_dealloc, reinterpret_cast<void*>(free_block)}});
+  bind_cheaply(type, "__enter__", call_enter);
+  bind_cheaply(type, "__exit__", call_exit);
+  return type;
 }
 
 }  // namespace

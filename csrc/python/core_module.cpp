@@ -13,6 +13,7 @@
 #include "python/text.h"
 
 namespace py = pybind11;
+using namespace pybind11::literals;
 
 namespace torch_nvtx {
 namespace {
@@ -68,7 +69,10 @@ Scope make_scope(const py::str& message, const py::object& domain, const py::obj
 
 void bind_ranges(py::module_& core) {
   py::class_<Scope>(core, "Scope")
-      .def(py::init(&make_scope))
+      .def(py::init(&make_scope), "message"_a, "domain"_a = py::none(), "color"_a = py::none(),
+           "category"_a = py::none(), "payload"_a = py::none(), "paired"_a = false,
+           "gradient_message"_a = py::none(), "gradient_domain"_a = py::none(),
+           "is_marker"_a = false)
       .def("enter", &Scope::enter)
       .def("leave",
            [](Scope& scope, bool failed) {

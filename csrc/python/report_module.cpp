@@ -228,6 +228,7 @@ class Matcher {
 PYBIND11_MODULE(_match, module) {
   using torch_nvtx::report::Matcher;
   py::register_local_exception<torch_nvtx::report::Refusal>(module, "Refusal");
+  module.attr("TOP_KERNELS") = torch_nvtx::report::kTopKernels;
   py::class_<Matcher>(module, "Matcher")
       .def(py::init())
       .def("begin_file", &Matcher::begin_file)

@@ -21,8 +21,10 @@ def marked(function):
 
 def test_a_pair_adds_its_functions_and_shares_one_id(record):
     with record() as trace:
-        x, context = torch_nvtx.start(probe(inputs(grad=True), "before"), "region", "mine", "back")
-        y = torch_nvtx.end(probe(x, "inside"), context)
+        x, context = torch_nvtx.start(
+            probe(inputs(grad=True), "before") * 2, "region", "mine", "back"
+        )
+        y = torch_nvtx.end(probe(x, "inside") * 2, context)
         probe(y, "after").sum().backward()
     assert ("NvtxStart" in x.grad_fn.name(), "NvtxEnd" in y.grad_fn.name()) == (True, True)
     assert probed(trace, "backward") == {"before": [[]], "inside": [["back"]], "after": [[]]}
@@ -187,3 +189,85 @@ def test_disabled_markers_do_nothing(record):
         y, context = torch_nvtx.start(x, "off", enabled=False)
         assert torch_nvtx.end(y, context) is x
     assert trace.events == []
+
+
+def hook_then_change_in_place(x, mark):
+    y = mark(x)
+    y.register_hook(lambda gradient: gradient * 5)
+    return y.relu_()
+
+
+def hook_after_a_use(x, mark):
+    used = x * 3
+    mark(x).register_hook(lambda gradient: gradient * 5)
+    return used + x
+
+
+def hook_then_use_the_original(x, mark):
+    mark(x).register_hook(lambda gradient: gradient * 5)
+    return x * 3
+
+
+def change_a_slice_then_hook(x, mark):
+    y = mark(x)
+    y[0] *= 2
+    y.register_hook(lambda gradient: gradient * 5)
+    return y
+
+
+def retain_then_change_in_place(x, mark):
+    x.retain_grad()
+    (mark(x).mul_(2) * 3).sum().backward(retain_graph=True)
+    return x * x.grad
+
+
+def ask_for_the_gradient_of_a_used_tensor(x, mark):
+    total = (x * 3).sum() + mark(x).square().sum()
+    return x * torch.autograd.grad(total, x, retain_graph=True)[0]
+
+
+def change_the_base_of_a_view(x, mark):
+    row = mark(x[0])
+    x.mul_(3)
+    return row * 2
+
+
+def change_the_shape_in_place(x, mark):
+    mark(x).t_()
+    return x[0]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        hook_then_change_in_place,
+        hook_after_a_use,
+        hook_then_use_the_original,
+        change_a_slice_then_hook,
+        retain_then_change_in_place,
+        ask_for_the_gradient_of_a_used_tensor,
+        change_the_base_of_a_view,
+        change_the_shape_in_place,
+    ],
+)
+def test_a_marked_tensor_acts_as_the_original(record, program):
+    def gradient(mark):
+        weight = torch.arange(-2.0, 4).view(2, 3).requires_grad_()
+        program(weight * 2, mark).sum().backward()
+        return weight.grad
+
+    with record() as trace:
+        found = gradient(marked(lambda x: x))
+    assert_identical(found, gradient(lambda x: x))
+    assert trace.names("") == ["region"]
+
+
+def test_a_kept_tensor_does_not_collect_markers():
+    x = inputs(grad=True).exp()
+    for _ in range(5):
+        assert marked(lambda x: x)(x) is x
+    node, names = x.grad_fn, []
+    while node.next_functions:
+        names.append(node.name())
+        node = node.next_functions[0][0]
+    assert ["Nvtx" in name for name in names] == [True, True, False]

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import inspect
 import pickle
 import threading
@@ -229,3 +230,16 @@ def test_other_libraries_ranges_reach_the_recorder(record):
     with record() as trace, nvtx.annotate("theirs", domain="Forward"), torch_nvtx.range("ours"):
         pass
     assert trace.path(trace.one("", "ours")) == ["theirs"]
+
+
+def test_a_block_is_entered_in_every_way_that_python_allows(record):
+    block = torch_nvtx.range("x", color="red")
+    with record() as trace:
+        with contextlib.ExitStack() as stack:
+            assert stack.enter_context(block) is block
+        enter, leave = block.__enter__, block.__exit__
+        del block, stack
+        for _ in range(2):
+            enter()
+            leave(None, None, None)
+    assert trace.names("") == ["x"] * 3

@@ -63,7 +63,7 @@ LEAVES = st.sampled_from(
     ]
 )
 AROUND_ONE = st.sampled_from(
-    ["twice", "residual", "detached", "checkpoint", "reentrant", "device", "range"]
+    ["twice", "residual", "detached", "checkpoint", "reentrant", "device", "range", "markers"]
 )
 AROUND_TWO = st.sampled_from(["sequence", "branches", "one unused"])
 PLANS = st.recursive(
@@ -78,6 +78,13 @@ def in_range(net, x):
         return probe(net.a(x))
 
 
+def between_markers(net, x):
+    x, context = torch_nvtx.start(x * 2, "pair")
+    if (y := torch_nvtx.end(net.a(x) * 2, context)).requires_grad:
+        y.register_hook(lambda gradient: gradient * 3)
+    return y.mul_(2)
+
+
 def again(reentrant):
     return lambda net, x: checkpoint(net.a, x, use_reentrant=reentrant, preserve_rng_state=False)
 
@@ -90,6 +97,7 @@ BODIES = {
     "reentrant": again(True),
     "device": lambda net, x: Move.apply(net.a(Move.apply(x))),
     "range": in_range,
+    "markers": between_markers,
     "sequence": lambda net, x: net.b(net.a(x)),
     "branches": lambda net, x: net.a(x) * net.b(x),
     "one unused": lambda net, x: (net.a(x), net.b(x))[0],

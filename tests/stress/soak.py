@@ -62,9 +62,8 @@ def a_million_steps():
         old.backward()
         model(x).sum().backward()
     is_forgotten = SCALE == 1
-    assert ["gradient ranges are missing" in str(w.message) for w in caught] == [
-        True
-    ] * is_forgotten
+    assert len(caught) == is_forgotten
+    assert all("gradient ranges are missing" in str(warning.message) for warning in caught)
     assert len(own_trace().ranges("Gradient")) == 5 - is_forgotten
     return text
 
