@@ -28,9 +28,8 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"nsys", "profiler", "recorder", "browser"} & set(
-            item.fixturenames
-        ) or "processes" in item.function.__code__.co_names:
+        used = {*item.fixturenames, *item.function.__code__.co_names}
+        if used & {"nsys", "profiler", "recorder", "browser", "processes"}:
             item.add_marker("spawns")
 
 

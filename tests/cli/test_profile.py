@@ -234,6 +234,14 @@ def test_no_profile_is_overwritten_unasked(profiler):
     assert [*calls(report.read(path))] == ["second"]
 
 
+def test_force_also_replaces_what_nsys_exports(nsys, tmp_path):
+    for name in ("first", "second"):
+        script = processes.script(tmp_path, f"import nvtx\nwith nvtx.annotate('{name}'): pass")
+        options = "--force", "-o", "out", "--nsys=--export=sqlite"
+        processes.cli("profile", *options, "python", script, cwd=tmp_path)
+    assert [*calls(report.read(tmp_path / "out.sqlite"))] == ["second"]
+
+
 def test_flags_go_to_nsys_and_odd_paths_work(nsys, tmp_path):
     script = processes.script(
         tmp_path, "import os, nvtx\nwith nvtx.annotate(os.getenv('GREETING')): pass", "é $(a) b.py"

@@ -67,19 +67,10 @@ class Profiler:
 
     def run(self, *arguments, windowed=False, **options):
         if self.nsys:
-            flags = [
-                "-t",
-                "nvtx",
-                "-s",
-                "none",
-                "--cpuctxsw=none",
-                "--export=sqlite",
-                "-o",
-                "profile",
-            ]
+            flags = ["--trace=nvtx", "--sample=none", "--cpuctxsw=none", "--export=sqlite"]
             if windowed:
                 flags += ["-c", "nvtx", "-p", "capture@torch_nvtx", "--capture-range-end=stop"]
-            command = self.nsys, "profile", *flags, sys.executable, *arguments
+            command = self.nsys, "profile", *flags, "-o", "profile", sys.executable, *arguments
             self.done = run(*command, cwd=self.folder, **options)
             return recording.from_nsys(self.output)
         self.output.mkdir()

@@ -2,14 +2,13 @@
 
 import argparse
 import itertools
-import os
 import shlex
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from .. import _build, _nsys
+from .. import _build, _core, _nsys
 from .._errors import Error
 from .._plan import Plan, Progress
 from ..record._backends import Backend, Nsys, Recorder
@@ -74,7 +73,7 @@ def _backend(options: argparse.Namespace) -> Backend:
     nsys = None if options.recorder else _nsys.find()
     if nsys is None and flags:
         raise Error(f"--nsys has no effect on the built-in recorder. {_nsys.CURE}")
-    return Recorder() if nsys is None else Nsys(nsys, flags)
+    return Recorder() if nsys is None else Nsys(nsys, flags, options.force)
 
 
 def _destination(options: argparse.Namespace, backend: Backend) -> Path:
@@ -125,7 +124,7 @@ def _present(options: argparse.Namespace, plan: Plan, path: Path, is_recorded: b
 def run(options: argparse.Namespace) -> int:
     command, backend = _checked_command(options.command), _backend(options)
     path = _destination(options, backend)
-    if os.environ.get("NVTX_DISABLE", "") not in ("", "0"):
+    if _core.disabled():
         raise Error("NVTX_DISABLE turns all annotation off. Unset it.")
     _build.build()
     with tempfile.TemporaryDirectory(prefix="torch_nvtx-") as scratch:

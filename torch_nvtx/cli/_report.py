@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from ..report._match import TOP_KERNELS
 from ..report._render import FORMATS, write
 from . import _output
 
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_output.whole_number(0),
         default=0,
         metavar="N",
-        help="list the top N kernels, up to 10, under each innermost row",
+        help=f"list the top N kernels, up to {TOP_KERNELS}, under each innermost row",
     )
     _output.add_file_options(parser, FORMATS)
 

@@ -117,18 +117,20 @@ def _pending(backend: Any) -> list[Any]:
     return list(getattr(getattr(backend, "kernel_group", None), "scheduled_nodes", ()))
 
 
+def _is_own_kernel(scheduler: Any, node: Any) -> bool:
+    """False for a loop that the CPU backend gathers, whose line `_flush` writes."""
+    if type(node).__name__ == "NopKernelSchedulerNode":
+        return False
+    if node.get_device() is None or node.is_extern() or node.is_template():
+        return True
+    return not hasattr(scheduler.get_backend(node.get_device()), "kernel_group")
+
+
 def _enter_context(original: Any, scheduler: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
     with tolerant():
         writer, device = _writer(), node.get_device()
-        if writer is not None and type(node).__name__ != "NopKernelSchedulerNode":
-            is_alone = node.is_extern() or node.is_template()
-            if (
-                device is not None
-                and not is_alone
-                and hasattr(scheduler.get_backend(device), "kernel_group")
-            ):
-                pass
-            elif device is not None and any(map(_pending, scheduler.backends.values())):
+        if writer is not None and _is_own_kernel(scheduler, node):
+            if device is not None and any(map(_pending, scheduler.backends.values())):
                 writer.after_flush = node
             else:
                 writer.write([node])

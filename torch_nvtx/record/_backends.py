@@ -30,9 +30,9 @@ def recorder_library() -> Path:
 class Nsys:
     """Writes one report for all processes."""
 
-    def __init__(self, program: str, flags: Sequence[str]) -> None:
+    def __init__(self, program: str, flags: Sequence[str], force: bool) -> None:
         self.title = f"nsys ({program})"
-        self._program, self._flags = program, flags
+        self._program, self._flags, self._force = program, flags, force
         if self._is_given("-o", "--output"):
             raise Error("name the report with --output, and not through --nsys")
 
@@ -49,6 +49,8 @@ class Nsys:
             ("--sample", "-s"): "none",
             ("--cpuctxsw",): "none",
         }
+        if self._force:  # for what --export writes beside the report
+            defaults["--force-overwrite", "-f"] = "true"
         # Replayed kernels find their layers through the capture, which comes before any window.
         # The report then cuts the window out.
         windowed &= "--cuda-graph-trace=node" not in "=".join(self._flags)

@@ -102,19 +102,8 @@ def build(
             module_class = groups[number].classes.get(name) if is_layer else None
             forward, recompute, backward = (_cell(c, has_gpu) if c else None for c in cells)
             above = None if parent is None else first + parent
-            rows.append(
-                Row(
-                    len(rows),
-                    above,
-                    number,
-                    domain,
-                    name,
-                    module_class,
-                    forward,
-                    recompute,
-                    backward,
-                )
-            )
+            place = len(rows), above, number
+            rows.append(Row(*place, domain, name, module_class, forward, recompute, backward))
     ranks = [_rank(number, found) for number, found in matched.items()]
     notes += _notes.about(matched, has_gpu, all(sink.is_recorders for sink in sinks))
     report = Report(

@@ -1,6 +1,8 @@
 from collections.abc import Sequence
 from typing import Any, final
 
+TOP_KERNELS: int
+
 class Refusal(Exception): ...
 
 _Rows = list[tuple[Any, ...]]

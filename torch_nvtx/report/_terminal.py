@@ -12,6 +12,7 @@ from rich.text import Text
 
 from . import _tree, _views
 from ._diff import Diff
+from ._match import TOP_KERNELS
 from ._model import Clock, Kernel, Rank, Report, Row
 from ._text import counted, duration, milliseconds, printable, short_kernel
 
@@ -114,7 +115,9 @@ def _layers(report: Report, rank: Rank, kernels: int) -> Table:
         share = f"{time / max(rank.gpu_ns, 1):.1%}"
         figures = {"Own": milliseconds(rank._per_step(time)), "Share": share, "Own share": share}
         table.add_row(Text("(in no range)"), *(figures.get(name, "") for name in columns))
-        for line in _top_kernels(rank.unattributed_kernels, rank, kernels if rows else 10, 1):
+        for line in _top_kernels(
+            rank.unattributed_kernels, rank, kernels if rows else TOP_KERNELS, 1
+        ):
             table.add_row(line)
     return table
 

@@ -8,12 +8,12 @@ from functools import partial
 
 from .._errors import Error
 from . import _tree
+from ._match import TOP_KERNELS
 from ._model import PHASES, Cell, Kernel, Report, Row
 from ._text import counted
 
 _OWN = ("cpu_own_ns", "cpu_own_comm_ns", "gpu_own_ns", "gpu_own_comm_ns")
 _WITH_CHILDREN = ("cpu_ns", "cpu_comm_ns", "gpu_ns", "gpu_comm_ns", "gpu_ops", "share")
-_TOP_KERNELS = 10
 
 # A number on its own, as in layers.3.attn or "batch 7", and not the 1 of conv1.
 _INDEX = re.compile(r"(?<![^\W_])(?<!#)\d+(?![^\W_])")
@@ -35,7 +35,7 @@ def _merged_cell(cells: Sequence[tuple[Cell, bool]]) -> Cell | None:
     for kernel in (kernel for cell in outermost for kernel in cell.kernels):
         calls[kernel.name] += kernel.calls
         times[kernel.name] += kernel.gpu_ns
-    merged.kernels = [Kernel(name, calls[name], ns) for name, ns in times.most_common(_TOP_KERNELS)]
+    merged.kernels = [Kernel(name, calls[name], ns) for name, ns in times.most_common(TOP_KERNELS)]
     return merged
 
 
