@@ -40,10 +40,13 @@ format: .venv/has-lint
 
 bench: .venv/has-test
 	$(BIN)/python benchmarks/layers.py
+	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/ranges.py
 	$(BIN)/python benchmarks/inductor.py
 	$(BIN)/python benchmarks/trainers.py
 	$(BIN)/python benchmarks/report_speed.py
+	$(BIN)/python benchmarks/first_build.py
+	$(BIN)/python benchmarks/breakdown.py
 
 clean:
 	rm -rf .venv build dist *.egg-info torch_nvtx/*.so torch_nvtx/*/*.so

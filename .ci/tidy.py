@@ -6,6 +6,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from runpy import run_path
 
 import pybind11
 
@@ -26,12 +27,8 @@ def tidy(path: Path, flags: list[str]) -> bool:
 
 def main() -> int:
     sources = [Path(name) for name in sys.argv[1:] if name.endswith(".cpp")]
-    nvtx = (
-        header.parents[1]
-        for entry in sys.path
-        for header in Path(entry).glob("nvidia/*/include/nvtx3/nvToolsExt.h")
-    )
-    system = [*_build.header_folders(), pybind11.get_include(), *nvtx]
+    nvtx = run_path("csrc/find_nvtx.py")["find"]()
+    system = [*_build.header_folders(), pybind11.get_include(), nvtx]
     flags = [
         "-std=c++20",
         "-Wall",

@@ -8,10 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from runpy import run_path
+
+import torch
 
 from torch_nvtx import _build, _nsys
 
@@ -24,7 +27,7 @@ class Variant:
     scope: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
-def rounds(variants: Mapping[str, Variant], count: int, repeats: int = 1) -> dict[str, list[float]]:
+def rounds(variants: Mapping[str, Variant], count: int) -> dict[str, list[float]]:
     """Seconds per run, for each round. An untimed run comes first, to warm the caches."""
     seconds: dict[str, list[float]] = {name: [] for name in variants}
     shuffler = random.Random(0)
@@ -34,9 +37,8 @@ def rounds(variants: Mapping[str, Variant], count: int, repeats: int = 1) -> dic
             with variant.scope():
                 variant.run()
                 began = time.perf_counter()
-                for _ in range(repeats):
-                    variant.run()
-                seconds[name].append((time.perf_counter() - began) / repeats)
+                variant.run()
+                seconds[name].append(time.perf_counter() - began)
     return seconds
 
 
@@ -45,13 +47,25 @@ def added(times: list[float], base: list[float]) -> float:
     return statistics.median(time / other - 1 for time, other in zip(times, base, strict=True))
 
 
+@contextmanager
+def unobserved(scope: Callable[[], AbstractContextManager[object]] = nullcontext) -> Iterator[None]:
+    """Keeps torch_nvtx's observer of backward from slowing a peer down."""
+    torch._C._autograd._enable_record_function(False)
+    with scope():
+        yield
+    torch._C._autograd._enable_record_function(True)
+
+
+def pytorchs_emit_nvtx() -> AbstractContextManager[object]:
+    torch.cuda.synchronize = lambda: None  # lets it run with no GPU
+    return torch.autograd.profiler.emit_nvtx()
+
+
 def load_floor() -> Callable[[int], None]:
-    headers = (
-        path.parent for entry in sys.path for path in Path(entry).glob("nvidia/*/include/nvtx3")
-    )
+    headers = run_path(str(_build.source_folder() / "find_nvtx.py"))["find"]()
     source = Path(__file__).with_name("floor.cpp")
     with tempfile.NamedTemporaryFile(suffix=".so") as library:
-        flags = ["-O2", "-shared", "-fPIC", *(f"-I{folder}" for folder in headers)]
+        flags = ["-O2", "-shared", "-fPIC", f"-I{headers}"]
         subprocess.run([*_build.compiler(), *flags, source, "-o", library.name], check=True)
         return ctypes.PyDLL(library.name).push_and_pop
 
@@ -63,28 +77,17 @@ def run_script(measure: Callable[..., None], also_unprofiled: bool = True) -> No
         return
     nsys = _nsys.find() or sys.exit(_nsys.CURE)
     with tempfile.TemporaryDirectory() as folder:
-        profiler = [
-            nsys,
-            "profile",
-            "-t",
-            "nvtx",
-            "-s",
-            "none",
-            "--cpuctxsw=none",
-            "-o",
-            f"{folder}/run",
-        ]
-        for title, prefix in [("Under nsys", profiler), ("With no profiler", [])][
-            : 1 + also_unprofiled
-        ]:
-            command = [*prefix, sys.executable, *sys.argv]
-            done = subprocess.run(
-                command, env={**os.environ, _IS_CHILD: "1"}, capture_output=True, text=True
-            )
-            if done.returncode != 0:
-                sys.exit(done.stderr)
-            print(
-                title,
-                *(line for line in done.stdout.splitlines() if line.startswith("  ")),
-                sep="\n",
-            )
+        flags = "--trace=nvtx", "--sample=none", "--cpuctxsw=none", f"--output={folder}/run"
+        _run_child("Under nsys", nsys, "profile", *flags)
+    if also_unprofiled:
+        _run_child("With no profiler")
+
+
+def _run_child(title: str, *prefix: str) -> None:
+    """Its results are the indented lines, among nsys's own."""
+    command, environment = [*prefix, sys.executable, *sys.argv], {**os.environ, _IS_CHILD: "1"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode != 0:
+        sys.exit(done.stderr)
+    results = (line for line in done.stdout.splitlines() if line.startswith("  "))
+    print(title, *results, sep="\n", flush=True)

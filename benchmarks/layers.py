@@ -1,45 +1,27 @@
 """What per-layer annotation adds to a training step, beside what people use today.
 
-python benchmarks/layers.py [dispatch|resnet18|gpt2|scaling ...]
+python benchmarks/layers.py [dispatch|resnet18|gpt2 ...]
 """
 
 import copy
 import statistics
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 import nvtx
 import torch
-from harness import Variant, added, load_floor, rounds, run_script
+from harness import Variant, added, load_floor, pytorchs_emit_nvtx, rounds, run_script, unobserved
+from models import dispatch_bound, gpt2, resnet18
 from torch import nn
 
 import torch_nvtx
 
 Scope = Callable[[], AbstractContextManager[Any]]
 
-
-def dispatch_bound(layers: int = 100) -> tuple[nn.Module, Callable[[nn.Module], torch.Tensor]]:
-    kinds = partial(nn.Linear, 8, 8), partial(nn.LayerNorm, 8), nn.GELU, partial(nn.Linear, 8, 8)
-    blocks = (nn.Sequential(*(kind() for kind in kinds)) for _ in range(layers // 5))
-    x = torch.randn(2, 8, requires_grad=True)
-    return nn.Sequential(*blocks), lambda model: model(x).sum()
-
-
-def resnet18() -> tuple[nn.Module, Callable[[nn.Module], torch.Tensor]]:
-    import torchvision
-
-    x = torch.randn(2, 3, 64, 64)
-    return torchvision.models.resnet18(), lambda model: model(x).sum()
-
-
-def gpt2() -> tuple[nn.Module, Callable[[nn.Module], torch.Tensor]]:
-    import transformers
-
-    config = transformers.GPT2Config(n_embd=96, vocab_size=1000)
-    tokens = torch.randint(1000, (1, 32))
-    return transformers.GPT2LMHeadModel(config), lambda model: model(tokens, labels=tokens).loss
+# Each with its number of rounds.
+MODELS = {"dispatch": (dispatch_bound, 100), "resnet18": (resnet18, 60), "gpt2": (gpt2, 60)}
 
 
 def add_hooks(
@@ -79,21 +61,11 @@ def add_node_hooks(model: nn.Module) -> Scope:
     return partial(torch.autograd.graph.node_creation_hook, hook_node)
 
 
-@contextmanager
-def unobserved(scope: Scope) -> Iterator[None]:
-    """Keeps torch_nvtx's observer of backward from slowing a peer down."""
-    torch._C._autograd._enable_record_function(False)
-    with scope():
-        yield
-    torch._C._autograd._enable_record_function(True)
-
-
-def compare(name: str, count: int, repeats: int) -> None:
-    model, loss = globals()[name]()
-    push_and_pop, ranges = (
-        load_floor(),
-        2 * sum(not isinstance(m, nn.ModuleList) for m in model.modules()),
-    )
+def compare(name: str) -> None:
+    make, count = MODELS[name]
+    model, loss = make()
+    push_and_pop = load_floor()
+    ranges = 2 * sum(not isinstance(layer, nn.ModuleList) for layer in model.modules())
 
     def step(model: nn.Module = model) -> None:
         loss(model).backward()
@@ -104,9 +76,10 @@ def compare(name: str, count: int, repeats: int) -> None:
 
     with_nvtx = partial(add_hooks, push=nvtx.push_range, pop=nvtx.pop_range)
     variants = {
-        "plain": Variant(step, partial(unobserved, nullcontext)),
+        "plain": Variant(step, unobserved),
+        "the noise: plain again": Variant(step, unobserved),
         "observed": Variant(step),
-        "floor": Variant(lambda: (step(), push_and_pop(ranges)), partial(unobserved, nullcontext)),
+        "floor": Variant(lambda: (step(), push_and_pop(ranges)), unobserved),
         "torch_nvtx.instrument": Variant(step, partial(torch_nvtx.instrument, model)),
         "forward hooks, nvtx": peer(with_nvtx),
         "full backward hooks": peer(partial(with_nvtx, backward=True)),
@@ -117,19 +90,18 @@ def compare(name: str, count: int, repeats: int) -> None:
     if hasattr(torch.autograd.graph, "node_creation_hook"):
         variants["node_creation_hook"] = peer(add_node_hooks)
     if torch.version.cuda is not None:
-        torch.cuda.synchronize = lambda: None  # lets PyTorch's emit_nvtx run with no GPU
         with_cuda = partial(
             add_hooks, push=torch.cuda.nvtx.range_push, pop=torch.cuda.nvtx.range_pop
         )
         variants["forward hooks, torch.cuda.nvtx"] = peer(with_cuda)
-        variants["PyTorch's emit_nvtx"] = Variant(step, torch.autograd.profiler.emit_nvtx)
+        variants["PyTorch's emit_nvtx"] = Variant(step, pytorchs_emit_nvtx)
     try:
         variants["full backward hooks"].run()
     except RuntimeError:
         del variants["full backward hooks"]
         print(f"  {name}: full backward hooks raise")
 
-    seconds = rounds(variants, count, repeats)
+    seconds = rounds(variants, count)
     plain, observed = seconds.pop("plain"), seconds.pop("observed")
     print(f"  {name}: a plain step takes {1e3 * statistics.median(plain):.1f} ms")
     for variant, times in seconds.items():
@@ -138,30 +110,10 @@ def compare(name: str, count: int, repeats: int) -> None:
         print(f"    {variant:38}{added(times, base):+8.1%}")
 
 
-def scaling() -> None:
-    """A bigger model is slower per layer by itself, as it outgrows the caches."""
-    for layers in (100, 1000, 10_000):
-        model, loss = dispatch_bound(layers)
-
-        def step(model: nn.Module = model, loss: Any = loss) -> None:
-            loss(model).backward()
-
-        variants = {
-            "plain": Variant(step, partial(unobserved, nullcontext)),
-            "annotated": Variant(step, partial(torch_nvtx.instrument, model)),
-        }
-        plain, annotated = rounds(variants, max(15, 20_000 // layers), 1).values()
-        each, share = 1e6 * statistics.median(plain) / layers, added(annotated, plain)
-        print(f"  {layers:>6,} layers: {each * share:5.2f} µs on top of {each:.1f}, {share:+.1%}")
-
-
 def measure(*chosen: str) -> None:
     torch.set_num_threads(1)
-    for name in chosen or ("dispatch", "resnet18", "gpt2", "scaling"):
-        if name == "scaling":
-            scaling()
-        else:
-            compare(*{"dispatch": ("dispatch_bound", 100, 2)}.get(name, (name, 15, 1)))
+    for name in chosen or MODELS:
+        compare(name)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import lightning
 import torch
 import transformers
 from harness import Variant, rounds, run_script
-from layers import resnet18
+from models import resnet18
 
 import torch_nvtx
 from torch_nvtx.integrations import lightning as for_lightning
