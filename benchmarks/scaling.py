@@ -30,7 +30,7 @@ def measure() -> None:
         run = partial(train, workload, steps)
         variants[f"plain {layers}"] = Variant(run, unobserved)
         variants[f"annotated {layers}"] = Variant(run, partial(torch_nvtx.instrument, workload[0]))
-    seconds = rounds(variants, 60)
+    seconds = rounds(variants, 40)
     for layers, steps in SIZES.items():
         plain = seconds[f"plain {layers}"]
         each = 1e6 * statistics.median(plain) / layers / steps
