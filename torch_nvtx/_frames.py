@@ -1,9 +1,18 @@
-"""Reads the variables of a running function."""
+"""Asks about the code that is running: its variables, and whether backward called it."""
 
 import sys
 from collections.abc import Mapping
 from types import FrameType
 from typing import Any
+
+import torch
+
+from ._dynamo import never_compiled_alone
+
+
+@never_compiled_alone
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
 
 
 class variables_of:

@@ -10,6 +10,7 @@ from . import _arguments, _core, _native, _traced
 from ._decorate import AnyFunction
 from ._dynamo import is_tracing, never_compiled_alone
 from ._errors import warn_once
+from ._frames import in_backward
 from ._ranges import Options, Range
 
 __all__ = ["NvtxEnd", "NvtxStart", "end", "start", "trace"]
@@ -20,10 +21,11 @@ Tensors = TypeVar("Tensors")
 class Context:
     """What `start` hands to `end`. Dropping it closes its range."""
 
-    __slots__ = ("_message", "_scope")
+    __slots__ = ("_is_due", "_message", "_scope")
 
     def __init__(self, message: str, scope: _core.Scope | None) -> None:
         self._message, self._scope = message, scope
+        self._is_due = not in_backward()  # checkpointing stops a recompute once it has enough
 
     def __reduce__(self) -> str:
         # A model may keep its last context in an attribute. A copy has no range to close.
@@ -31,7 +33,7 @@ class Context:
 
     @never_compiled_alone
     def __del__(self) -> None:
-        if self._scope is not None and self._scope.leave(False):
+        if self._scope is not None and self._scope.leave(False) and self._is_due:
             _warn_unended(f"start({self._message!r})")
 
 

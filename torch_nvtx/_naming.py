@@ -53,7 +53,7 @@ def unwrapped(module: nn.Module) -> nn.Module:
 
 def class_name(module: nn.Module) -> str:
     """The name of the class that the user wrote."""
-    if isinstance(module, torch.jit.ScriptModule):
+    if isinstance(module, _loaded("torch.jit", "ScriptModule")):
         return str(getattr(module, "original_name", type(module).__name__))
     mixins = tuple(mixin for place in _MIXINS for mixin in _loaded(*place))
     classes = type_before_parametrizations(module).__mro__

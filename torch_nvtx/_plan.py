@@ -41,6 +41,7 @@ class Progress:
     steps: int
     unit: str
     model_calls: int
+    loops: int  # of the script's own, each of which counts its steps from 0
 
     def save(self, plan: Plan) -> None:
         path = Path(plan.progress_folder, str(os.getpid()))

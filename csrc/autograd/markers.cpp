@@ -3,6 +3,10 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <cctype>
+#include <string>
+#include <string_view>
+
 #include "autograd/backward.h"
 #include "autograd/compat.h"
 
@@ -60,23 +64,47 @@ bool is_marker(const Node* node) {
          dynamic_cast<const CppNode<NvtxEnd>*>(node) != nullptr;
 }
 
+// A node that saves its own result, as exp's does, uses it again in double backward. No interface
+// tells whether one does, so these are the common operators whose derivatives are known not to.
+bool saves_no_result(const Node& node) {
+  constexpr std::string_view kKnown =
+      " Add Addmm Bmm Cat Clone Convolution Cos CudnnBatchNorm Div Embedding Gelu Mean Mm Mul"
+      " NativeBatchNorm NativeLayerNorm Neg Permute Silu Sin Stack Sub Sum ToCopy Transpose"
+      " UnsafeView View ";
+  const std::string name = node.name();
+  const std::size_t suffix = name.find("Backward");
+  // The digit tells torch's own nodes from a user's Function of the same name.
+  return suffix != std::string::npos &&
+         std::isdigit(static_cast<unsigned char>(name.back())) != 0 &&
+         kKnown.find(' ' + name.substr(0, suffix) + ' ') != std::string_view::npos;
+}
+
 // The marker becomes the tensor's own grad_fn. Hooks and autograd.grad() then get the gradient that
 // passes it, which is the whole gradient only if nothing has used the tensor yet.
 bool is_unused(const at::Tensor& tensor) {
   const auto& node = tensor.grad_fn();
-  if (!node || node.use_count() != 1 || has_hooks(*node)) {
+  // Another thread's tensor may be in use at this moment.
+  if (!node || node.use_count() != 1 || has_hooks(*node) ||
+      node->thread_id() != at::RecordFunction::currentThreadId()) {
     return false;
   }
-  // Another thread's tensor may be in use at this moment. A kept one must not collect markers.
-  return node->thread_id() == at::RecordFunction::currentThreadId() &&
-         !(is_marker(node.get()) && is_marker(node->next_edge(0).function.get()));
+  // A tensor that is kept must not collect markers.
+  return is_marker(node.get()) ? !is_marker(node->next_edge(0).function.get())
+                               : saves_no_result(*node);
+}
+
+// Assigning to .data changes a tensor and not the gradient that its node expects.
+bool has_its_own_data(const at::Tensor& tensor) {
+  const auto& expected = tensor.grad_fn()->input_metadata(tensor.output_nr());
+  return expected.is_same_shape(tensor) && expected.dtype() == tensor.dtype() &&
+         expected.device() == tensor.device();
 }
 
 bool can_mark(const at::Tensor& tensor) {
   return c10::GradMode::is_enabled() && !c10::InferenceMode::is_enabled() &&
          tensor.requires_grad() && !is_intercepted(tensor) && !tensor.is_nested() &&
          tensor.layout() == at::kStrided && !is_restricted_view(tensor) &&
-         !tensor._fw_grad(0).defined() && is_unused(tensor);
+         !tensor._fw_grad(0).defined() && is_unused(tensor) && has_its_own_data(tensor);
 }
 
 // Handing out the Function's result would be wrong. As a view, it loses its hooks when it is

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
 
 import torch_nvtx
 from support.models import Layer, Net, assert_identical, assert_probes_pair, inputs, probe, probed
@@ -237,6 +238,12 @@ def change_the_shape_in_place(x, mark):
     return x[0]
 
 
+def put_the_data_aside(x, mark):
+    data, x.data = x.data, torch.empty(0)
+    mark(x).data = data
+    return x.sin()
+
+
 @pytest.mark.parametrize(
     "program",
     [
@@ -248,6 +255,7 @@ def change_the_shape_in_place(x, mark):
         ask_for_the_gradient_of_a_used_tensor,
         change_the_base_of_a_view,
         change_the_shape_in_place,
+        put_the_data_aside,
     ],
 )
 def test_a_marked_tensor_acts_as_the_original(record, program):
@@ -262,8 +270,51 @@ def test_a_marked_tensor_acts_as_the_original(record, program):
     assert trace.names("") == ["region"]
 
 
+OPERATORS = {
+    **{name: getattr(torch, name) for name in ("exp", "tanh", "sigmoid", "relu", "sin", "cos")},
+    **{name: getattr(nn.functional, name) for name in ("gelu", "silu")},
+    "softmax": lambda x: x.softmax(0),
+    "divide": lambda x: x / x.cos(),
+    "multiply": lambda x: x @ x.T,
+    "layer_norm": lambda x: nn.functional.layer_norm(x, [4]),
+    "batch_norm": lambda x: nn.functional.batch_norm(x, None, None, training=True),
+    "in place in a view": lambda x: (x * 2).view(4, 3).tanh_(),
+    "checkpoint": lambda x: checkpoint(torch.exp, x, use_reentrant=False),
+}
+
+
+@pytest.mark.parametrize("operator", OPERATORS.values(), ids=OPERATORS)
+def test_a_hook_gets_the_whole_gradient_in_double_backward(operator):
+    def gradient(function):
+        torch.manual_seed(0)
+        x = inputs(grad=True)
+        y = function(x)
+        y.register_hook(lambda gradient: gradient * 5)
+        (first,) = torch.autograd.grad(y.pow(3).sum(), x, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), x)
+
+    torch.testing.assert_close(gradient(marked(operator)), gradient(operator))
+
+
+@pytest.mark.parametrize("disabled", [None, 1])
+def test_a_recompute_that_stops_before_the_end_is_no_mistake(recorder, disabled):
+    script = """
+        import torch, torch_nvtx
+        from torch.utils.checkpoint import checkpoint
+
+        def block(x):
+            x, context = torch_nvtx.start(x, "block")
+            return torch_nvtx.end(x.sin().sin(), context)
+
+        checkpoint(block, torch.ones(1, requires_grad=True), use_reentrant=False).backward()
+        """
+    trace = recorder.run_text(script, NVTX_DISABLE=disabled)
+    assert trace.names("Recompute") == ([] if disabled else ["block"])
+    assert "never reached" not in recorder.done.stderr
+
+
 def test_a_kept_tensor_does_not_collect_markers():
-    x = inputs(grad=True).exp()
+    x = inputs(grad=True).sin()
     for _ in range(5):
         assert marked(lambda x: x)(x) is x
     node, names = x.grad_fn, []

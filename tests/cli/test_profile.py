@@ -234,6 +234,22 @@ def test_no_profile_is_overwritten_unasked(profiler):
     assert [*calls(report.read(path))] == ["second"]
 
 
+def test_loops_that_each_count_from_zero_are_named_as_the_cause(recorder):
+    script = """
+        import torch_nvtx
+        for epoch in range(3):
+            for _ in torch_nvtx.steps(range(8), skip=10, count=3):
+                pass
+        """
+    profile(recorder, script, "--capture", code=2)
+    assert "8 steps in the last of 3 loops" in recorder.done.stderr
+
+
+def test_a_missing_script_is_not_blamed_on_the_launcher(recorder):
+    recorder.profile("python", "missing.py", code=2)
+    assert "failed before it imported torch" in recorder.done.stderr
+
+
 def test_force_also_replaces_what_nsys_exports(nsys, tmp_path):
     for name in ("first", "second"):
         script = processes.script(tmp_path, f"import nvtx\nwith nvtx.annotate('{name}'): pass")

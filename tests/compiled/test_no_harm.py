@@ -126,26 +126,30 @@ def test_export_adds_no_operator(record, strict):
     assert operators == ["cos", "linear", "tanh", "linear_1", "sin"]
 
 
+HAS_TORCHSCRIPT = hasattr(torch.jit, "script")  # torch 2.16 has none
+CONVERTERS = {"fx": torch.fx.symbolic_trace}
+if HAS_TORCHSCRIPT:
+    CONVERTERS |= {"script": torch.jit.script, "trace": lambda m: torch.jit.trace(m, inputs())}
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize(
-    "convert",
-    [torch.jit.script, torch.fx.symbolic_trace, lambda model: torch.jit.trace(model, inputs())],
-    ids=["script", "fx", "trace"],
-)
+@pytest.mark.parametrize("convert", CONVERTERS.values(), ids=CONVERTERS)
 def test_an_annotated_model_converts(record, convert):
     model, x = torch_nvtx.NvtxModule(plain_stack()), inputs()
     with record():
         assert_identical(convert(model)(x), model(x))
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-def test_a_decorated_forward_can_be_scripted():
-    class Decorated(nn.Module):
-        @torch_nvtx.annotate()
-        def forward(self, x):
-            return nn.functional.relu(x)
+if HAS_TORCHSCRIPT:
 
-    assert_identical(torch.jit.script(Decorated())(x := inputs()), x.relu())
+    @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+    def test_a_decorated_forward_can_be_scripted():
+        class Decorated(nn.Module):
+            @torch_nvtx.annotate()
+            def forward(self, x):
+                return nn.functional.relu(x)
+
+        assert_identical(torch.jit.script(Decorated())(x := inputs()), x.relu())
 
 
 def test_the_compilers_own_graphs_are_no_layers(record):

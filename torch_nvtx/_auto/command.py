@@ -8,6 +8,7 @@ from torch.utils.data import get_worker_info
 
 from .. import _core, _loop, _regions
 from .._dynamo import never_compiled_alone
+from .._frames import in_backward
 from .._plan import Plan, Progress
 from .._registry import registry
 
@@ -58,6 +59,7 @@ class Command:
         self._schedule: _loop.Schedule | None = None
         self._thread = _Thread()
         self._script_steps: str | None = None  # the name of the first loop that the script marks
+        self._script_loops = 0  # how many it has made of that name
         self._has_optimizer = False
         self._calls = 0
 
@@ -66,6 +68,7 @@ class Command:
             self._script_steps = name
             self._count_anew()
         if not self._plan.chooses_steps:
+            self._script_loops += name == self._script_steps
             return _ReportedSchedule(skip, count, self)
         # Loops of another name, such as validation, do not use up the chosen steps.
         return self._shared_schedule() if name == self._script_steps else _NoWindow(self)
@@ -77,7 +80,8 @@ class Command:
 
     def report(self, steps: int) -> None:
         unit = "optimizer step" if self._counts_optimizer else "model call"
-        Progress(steps, "step" if self._script_marks_steps else unit, self._calls).save(self._plan)
+        unit = "step" if self._script_marks_steps else unit
+        Progress(steps, unit, self._calls, self._script_loops).save(self._plan)
 
     def after_fork(self) -> None:
         self._thread, self._schedule = _Thread(), None
@@ -200,11 +204,6 @@ class Command:
         self._abandon_step()
         if self._schedule is not None:
             self._schedule.done = self._schedule.extra = 0
-
-
-@never_compiled_alone
-def in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
 
 
 def _is_model(module: nn.Module) -> bool:

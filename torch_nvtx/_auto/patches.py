@@ -10,8 +10,9 @@ from torch.utils.data import DataLoader, dataloader
 
 from .. import _core, _hook
 from .._dynamo import is_tracing, never_compiled_alone, runs_eagerly
+from .._frames import in_backward
 from .._loop import Part
-from .command import Command, in_backward
+from .command import Command
 
 AnyFunction = Callable[..., Any]
 

@@ -89,33 +89,43 @@ def _destination(options: argparse.Namespace, backend: Backend) -> Path:
     return path
 
 
-def _shortfall(plan: Plan, progress: Progress | None) -> str:
+def _shortfall(plan: Plan, progress: Progress | None, code: int) -> str:
+    if progress is None and code != 0:
+        return "the command failed before it imported torch."
     if progress is None:
         return (
             "no Python process imported torch with annotation. "
             "Python's -E, -I and -S flags, or a launcher that resets PYTHONPATH, prevent it."
         )
     seen = f"the script ran {counted(progress.steps, progress.unit)}"
+    if progress.loops > 1:
+        return (
+            f"{seen} in the last of {progress.loops} loops, and each call of steps() counts "
+            "from 0. Call it once, above the loop over epochs."
+        )
     if progress.unit == "optimizer step" and not progress.steps and progress.model_calls:
         return f"{seen} and {counted(progress.model_calls, 'model call')}. Try --step-on call."
     return f"{seen}, and --skip is {plan.skip}." if plan.skip else f"{seen}."
 
 
-def _present(options: argparse.Namespace, plan: Plan, path: Path, is_recorded: bool) -> None:
+def _present(
+    options: argparse.Namespace, plan: Plan, path: Path, is_recorded: bool, code: int
+) -> None:
     progress = Progress.furthest(plan)
+    shortfall = _shortfall(plan, progress, code)
     is_windowed = plan.chooses_steps or options.capture
     has_no_steps = plan.chooses_steps and (progress is None or progress.steps <= (plan.skip or 0))
     if not is_recorded or has_no_steps:
         what = "nothing was recorded"
         if is_windowed:
             what = "the capture window never opened on a step"
-        raise Error(f"{what}: {_shortfall(plan, progress)}")
+        raise Error(f"{what}: {shortfall}")
     report = _output.read([path], options.ops, whole=False)
     print()
     write(report, sys.stdout, "terminal", options.view, options.top, options.ranks)
     sys.stdout.flush()
     if plan.count is not None and report.steps < plan.count:
-        say(f"{report.steps} of {plan.count} steps were recorded: {_shortfall(plan, progress)}")
+        say(f"{report.steps} of {plan.count} steps were recorded: {shortfall}")
     if (options.include or options.exclude) and not any(row.module_class for row in report.rows):
         say("no layer passed --include and --exclude")
     say(f"the profile is in {path}. See more with `torch-nvtx report {shlex.quote(str(path))}`.")
@@ -148,7 +158,7 @@ def run(options: argparse.Namespace) -> int:
         say(f"profiling with {backend.title}")
         code = run_command(launch, plan)
         try:
-            _present(options, plan, path, bool(backend.files_in(path)))
+            _present(options, plan, path, bool(backend.files_in(path)), code)
         except Error as error:
             if code == 0:
                 raise
