@@ -30,7 +30,7 @@ def recorder_library() -> Path:
 class Nsys:
     """Writes one report for all processes."""
 
-    def __init__(self, program: str, flags: Sequence[str], force: bool) -> None:
+    def __init__(self, program: str, flags: Sequence[str], force: bool = False) -> None:
         self.title = f"nsys ({program})"
         self._program, self._flags, self._force = program, flags, force
         if self._is_given("-o", "--output"):
