@@ -76,12 +76,13 @@ PyObject* bind(PyObject* object, PyObject* block, PyObject* /*type*/) {
   if (block == nullptr || PyObject_TypeCheck(block, PyDescr_TYPE(self.unbound)) == 0) {
     return Py_NewRef(self.unbound);
   }
-  Bound* bound = spare_bound;
-  if (bound != nullptr) {
+  Bound* bound = spare_bound != nullptr ? spare_bound : PyObject_New(Bound, self.bound_type);
+  if (bound == nullptr) {
+    return nullptr;
+  }
+  if (bound == spare_bound) {
     spare_bound = reinterpret_cast<Bound*>(bound->block);
     PyObject_Init(&bound->head, self.bound_type);
-  } else if ((bound = PyObject_New(Bound, self.bound_type)) == nullptr) {
-    return nullptr;
   }
   bound->call = self.call;
   bound->block = Py_NewRef(block);
