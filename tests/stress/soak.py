@@ -7,6 +7,7 @@ The recorder writes only inside a capture window, so that the long runs fill no 
 
 import gc
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -27,8 +28,10 @@ from support.models import Layer, assert_identical, assert_probes_pair, gradient
 SCALE = 100 if "--quick" in sys.argv else 1
 
 
-def resident_mb():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+def allocated_mb():
+    """Without mapped libraries, whose pages the kernel drops at will, hiding a leak."""
+    status = Path("/proc/self/status").read_text()
+    return sum(map(int, re.findall(r"(?:RssAnon|VmSwap):\s*(\d+) kB", status))) * 1024 / 1e6
 
 
 def own_trace():
@@ -42,9 +45,9 @@ def growth(count, action):
     sizes = []
     for index in range(count):
         if index in (0, count * 3 // 4):
-            sizes.append(round(resident_mb()))
+            sizes.append(round(allocated_mb()))
         action(index)
-    sizes.append(round(resident_mb()))
+    sizes.append(round(allocated_mb()))
     assert sizes[2] - sizes[1] <= 8, sizes
     return f"{sizes[0]} MB at first, {sizes[1]} MB at 75%, {sizes[2]} MB at the end"
 
