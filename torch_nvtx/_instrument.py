@@ -38,11 +38,15 @@ class Handle:
 _NOTHING_TO_REMOVE = Handle(None)
 
 
+def check_name(name: object) -> None:
+    if _arguments.optional_text("name", name) == "":
+        raise ValueError("name must not be empty")
+
+
 def check_root(model: object, name: object) -> None:
     if not isinstance(model, nn.Module):
         _arguments.reject("model", model, "an nn.Module")
-    if _arguments.optional_text("name", name) == "":
-        raise ValueError("name must not be empty")
+    check_name(name)
 
 
 @never_compiled_alone

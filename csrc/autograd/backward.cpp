@@ -75,12 +75,7 @@ struct Pass {
 };
 
 // Innermost last. There are several when a node runs a backward pass of its own.
-std::vector<Pass>& passes() {
-  return per_thread<std::vector<Pass>>([] {
-    thread_local std::vector<Pass> stack;
-    return &stack;
-  });
-}
+std::vector<Pass>& passes() { return per_thread<std::vector<Pass>>(); }
 
 void pop_pass() {
   passes().pop_back();

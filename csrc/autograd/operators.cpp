@@ -108,10 +108,7 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& event) {
   if (range->holds_node) {
     hold_node();
   }
-  auto& label = per_thread<std::string>([] {
-    thread_local std::string buffer;
-    return &buffer;
-  });
+  auto& label = per_thread<std::string>();
   label = event.name();
   if (event.seqNr() >= 0) {
     append_number(label, ", seq = ", static_cast<std::uint64_t>(event.seqNr()));

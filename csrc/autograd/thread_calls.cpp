@@ -10,12 +10,7 @@
 
 namespace torch_nvtx {
 
-ThreadCalls& ThreadCalls::of_this_thread() {
-  return per_thread<ThreadCalls>([] {
-    thread_local ThreadCalls calls;
-    return &calls;
-  });
-}
+ThreadCalls& ThreadCalls::of_this_thread() { return per_thread<ThreadCalls>(); }
 
 const CallPtr& ThreadCalls::innermost() const {
   const Frame& frame = frames_.back();

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "nvtx/fork_safe_mutex.h"
-#include "nvtx/per_thread.h"
 
 namespace torch_nvtx {
 namespace {
@@ -41,10 +40,7 @@ RangeStack::~RangeStack() {
 }
 
 RangeStack& RangeStack::of_this_thread() {
-  auto& stack = per_thread<RangeStack>([] {
-    thread_local RangeStack instance;
-    return &instance;
-  });
+  auto& stack = per_thread<RangeStack>();
   if (stack.has_requests_.load(std::memory_order_relaxed)) {
     stack.close_requested();
   }

@@ -9,6 +9,7 @@
 
 #include "nvtx/api.h"
 #include "nvtx/label.h"
+#include "nvtx/per_thread.h"
 
 namespace torch_nvtx {
 
@@ -65,6 +66,8 @@ class RangeStack {
   std::uint64_t next_id();
 
  private:
+  friend RangeStack& per_thread<RangeStack>();
+
   RangeStack();
   ~RangeStack();
 

@@ -20,7 +20,7 @@ class Scope {
         .id;
   }
 
-  // Returns whether it closed a forward range: neither a recompute nor one closed already.
+  // Returns false if the range was closed already.
   bool leave(bool failed) {
     if (open_.empty()) {
       return false;
@@ -31,9 +31,9 @@ class Scope {
     if (found == open_.rend()) {
       found = open_.rbegin();  // a suspended block that another thread resumed
     }
-    const Entered entered = *found;
+    const Token token = found->token;
     open_.erase(std::next(found).base());
-    return torch_nvtx::leave(stack, entered.token, failed) && entered.phase == Phase::kForward;
+    return torch_nvtx::leave(stack, token, failed);
   }
 
   // Whether this thread has another of the user's ranges open: inside this one, or `anywhere`.

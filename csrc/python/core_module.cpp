@@ -76,9 +76,9 @@ void bind_ranges(py::module_& core) {
       .def("enter", &Scope::enter)
       .def("leave",
            [](Scope& scope, bool failed) {
-             const bool was_forward = scope.leave(failed);
+             const bool was_open = scope.leave(failed);
              notify_close();
-             return was_forward;
+             return was_open;
            })
       .def("has_company", &Scope::has_company)
       .def("push", [](const Scope& scope) { return push(scope.label()); })

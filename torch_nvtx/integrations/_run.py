@@ -3,7 +3,7 @@
 from torch import nn
 
 from .. import _arguments, _core, _loop
-from .._instrument import Handle, instrument
+from .._instrument import Handle, check_name, instrument
 from .._selection import Patterns, checked_selection
 from .._steps import checked_choice
 from .._window import event
@@ -24,8 +24,7 @@ class RunCallback:
         max_depth: int | None = None,
     ) -> None:
         self._choice = checked_choice(skip, count)
-        if _arguments.optional_text("name", name) == "":
-            raise ValueError("name must not be empty")
+        check_name(name)
         selection = checked_selection(include, exclude, max_depth)
         options = name, selection.include, selection.exclude, max_depth
         self._layer_options = options if _arguments.flag("layers", layers) else None

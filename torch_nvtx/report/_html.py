@@ -3,9 +3,14 @@
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from . import _tree
-from ._model import PHASES, Rank, Report, Row
+from . import _tree, _views
+from ._model import PHASES, Kernel, Rank, Report, Row
 from ._text import printable, short_kernel
+
+
+def _kernel(kernel: Kernel, phase: str, rank: Rank) -> list[object]:
+    name = printable(short_kernel(kernel.name))
+    return [name, phase, rank._per_step(kernel.calls), rank._per_step(kernel.gpu_ns) / 1e6]
 
 
 def _row(row: Row, rank: Rank, report: Report) -> dict[str, object]:
@@ -24,18 +29,11 @@ def _row(row: Row, rank: Rank, report: Report) -> dict[str, object]:
         "calls": rank._per_step(max((cell.calls for cell in cells.values()), default=0)),
         **{phase: time(cell._compute(clock)) for phase, cell in cells.items()},
         "ownByPhase": {phase: time(cell._time(clock, "_own")) for phase, cell in cells.items()},
-        "own": time(row._sum(clock, "_own") - row._sum(clock, "_own_comm")),
+        "own": time(_views.own_compute(row, report)),
         "share": row.share,
         "slowest": row.slowest_rank,
         "kernels": [
-            [
-                printable(short_kernel(kernel.name)),
-                phase,
-                rank._per_step(kernel.calls),
-                time(kernel.gpu_ns),
-            ]
-            for phase, cell in cells.items()
-            for kernel in cell.kernels
+            _kernel(kernel, phase, rank) for phase, cell in cells.items() for kernel in cell.kernels
         ],
     }
 
@@ -53,15 +51,7 @@ def _rank(rank: Rank, report: Report) -> dict[str, object]:
         for row in rows
     ]
     if unowned := rank._per_step(rank.gpu_unattributed_ns) / 1e6:
-        kernels = [
-            [
-                printable(short_kernel(k.name)),
-                "",
-                rank._per_step(k.calls),
-                rank._per_step(k.gpu_ns) / 1e6,
-            ]
-            for k in rank.unattributed_kernels
-        ]
+        kernels = [_kernel(kernel, "", rank) for kernel in rank.unattributed_kernels]
         share = rank.gpu_unattributed_ns / max(rank.gpu_ns, 1)
         figures = {"own": unowned, "ownByPhase": {"other": unowned}, "share": share}
         shown.append(
