@@ -1,0 +1,35 @@
+"""A program that was written against a release still works: things may be added, and no more."""
+
+import json
+
+import pytest
+
+from support import release
+
+RELEASED = json.loads((release.STORED / "surface-1.json").read_text())
+
+
+@pytest.mark.parametrize(("name", "released"), RELEASED["calls"].items(), ids=RELEASED["calls"])
+def test_a_call_keeps_its_parameters(name, released):
+    current = release.calls()[name]
+    positional = [parameter for parameter in released if "POSITIONAL" in parameter[1]]
+    assert current[: len(positional)] == positional
+    assert [parameter for parameter in released if parameter not in current] == []
+    added = [parameter for parameter in current if parameter not in released]
+    assert [name for name, kind, default in added if default is None and "VAR" not in kind] == []
+
+
+def test_commands_keep_their_flags_and_choices():
+    current = release.flags()
+    assert RELEASED["flags"].keys() <= current.keys()
+    assert [f for f, choices in RELEASED["flags"].items() if {*choices} - {*current[f]}] == []
+
+
+def test_json_keeps_its_keys():
+    assert {*RELEASED["json_keys"]} <= {*release.json_keys()}
+
+
+@pytest.mark.parametrize("kind", ["report", "diff"])
+def test_csv_keeps_its_columns_in_their_places(kind):
+    released = RELEASED["csv_columns"][kind]
+    assert release.csv_columns()[kind][: len(released)] == released
