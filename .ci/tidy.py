@@ -10,7 +10,7 @@ from runpy import run_path
 
 import pybind11
 
-from torch_nvtx import _build
+from torch_nvtx._toolchain import build
 
 
 def uses_torch(path: Path) -> bool:
@@ -28,7 +28,7 @@ def tidy(path: Path, flags: list[str]) -> bool:
 def main() -> int:
     sources = [Path(name) for name in sys.argv[1:] if name.endswith(".cpp")]
     nvtx = run_path("csrc/find_nvtx.py")["find"]()
-    system = [*_build.header_folders(), pybind11.get_include(), nvtx]
+    system = [*build.header_folders(), pybind11.get_include(), nvtx]
     flags = [
         "-std=c++20",
         "-Wall",

@@ -7,10 +7,10 @@ import os
 import tempfile
 import time
 
-from torch_nvtx import _build
+from torch_nvtx._toolchain import build
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as os.environ["TORCH_NVTX_CACHE"]:
         began = time.perf_counter()
-        _build.build()
+        build.build()
         print(f"The first build takes {time.perf_counter() - began:.0f} s")

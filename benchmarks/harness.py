@@ -16,7 +16,8 @@ from runpy import run_path
 
 import torch
 
-from torch_nvtx import _build, _nsys
+from torch_nvtx._toolchain import build
+from torch_nvtx._toolchain.nsys import HOW_TO_INSTALL_NSYS, find_nsys
 
 _IS_CHILD = "TORCH_NVTX_BENCHMARK"
 
@@ -62,11 +63,11 @@ def pytorchs_emit_nvtx() -> AbstractContextManager[object]:
 
 
 def load_floor() -> Callable[[int], None]:
-    headers = run_path(str(_build.source_folder() / "find_nvtx.py"))["find"]()
+    headers = run_path(str(build.source_folder() / "find_nvtx.py"))["find"]()
     source = Path(__file__).with_name("floor.cpp")
     with tempfile.NamedTemporaryFile(suffix=".so") as library:
         flags = ["-O2", "-shared", "-fPIC", f"-I{headers}"]
-        subprocess.run([*_build.compiler(), *flags, source, "-o", library.name], check=True)
+        subprocess.run([*build.compiler(), *flags, source, "-o", library.name], check=True)
         return ctypes.PyDLL(library.name).push_and_pop
 
 
@@ -75,7 +76,7 @@ def run_script(measure: Callable[..., None], also_unprofiled: bool = True) -> No
     if _IS_CHILD in os.environ:
         measure(*sys.argv[1:])
         return
-    nsys = _nsys.find() or sys.exit(_nsys.CURE)
+    nsys = find_nsys() or sys.exit(HOW_TO_INSTALL_NSYS)
     with tempfile.TemporaryDirectory() as folder:
         flags = "--trace=nvtx", "--sample=none", "--cpuctxsw=none", f"--output={folder}/run"
         _run_child("Under nsys", nsys, "profile", *flags)

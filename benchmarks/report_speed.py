@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from torch_nvtx import _nsys
+from torch_nvtx._toolchain.nsys import HOW_TO_INSTALL_NSYS, find_nsys, run_nsys
 
 BLOCKS, LEAVES = 24, ("norm", "qkv", "proj", "up", "down")
 FORWARD, BACKWARD = 0x7FFF0001, 0x7FFF0002
@@ -122,12 +122,12 @@ def measure(*command: object) -> tuple[float, float, bytes]:
 
 
 def main(ranges: int = 500_000) -> int:
-    nsys = _nsys.find() or sys.exit(_nsys.CURE)
+    nsys = find_nsys() or sys.exit(HOW_TO_INSTALL_NSYS)
     with tempfile.TemporaryDirectory() as name:
         # A real export gives every table its real columns.
         empty, template = Path(name, "empty.nsys-rep"), Path(name, "template.sqlite")
-        _nsys.run(nsys, "profile", "-t", "nvtx", "-s", "none", "-o", str(empty), "true")
-        _nsys.run(nsys, "export", "-t", "sqlite", "--lazy=false", "-o", str(template), str(empty))
+        run_nsys(nsys, "profile", "-t", "nvtx", "-s", "none", "-o", str(empty), "true")
+        run_nsys(nsys, "export", "-t", "sqlite", "--lazy=false", "-o", str(template), str(empty))
         seconds = []
         for size in (ranges // 10, ranges):
             path = Path(name, f"{size}.sqlite")

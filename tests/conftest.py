@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import UNPROFILED, processes, recording
-from torch_nvtx import _nsys
+from torch_nvtx._toolchain.nsys import find_nsys
 from torch_nvtx.record._backends import recorder_library
 
 TRACES = Path(tempfile.mkdtemp(prefix="torch_nvtx-tests-"))
@@ -49,7 +49,7 @@ def record():
 
 @pytest.fixture
 def nsys():
-    return _nsys.find() or pytest.skip("nsys is not installed")
+    return find_nsys() or pytest.skip("nsys is not installed")
 
 
 @pytest.fixture(params=["recorder", "nsys"])

@@ -6,17 +6,18 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from ._import_hook import when_imported
+from . import _aliases
+from ._session.import_hook import when_imported
 
 if TYPE_CHECKING:
-    from ._emit import emit_nvtx
-    from ._events import is_profiling, mark, range_end, range_pop, range_push, range_start
-    from ._instrument import instrument
-    from ._markers import NvtxEnd, NvtxStart, end, start, trace
-    from ._methods import REGISTRY, annotate_all_methods
-    from ._module import NvtxModule
-    from ._ranges import annotate, range
-    from ._steps import Stepper, capture, steps
+    from ._layers.emit import emit_nvtx
+    from ._layers.instrument import instrument
+    from ._layers.nvtx_module import NvtxModule
+    from ._ranges.blocks import annotate, range
+    from ._ranges.events import is_profiling, mark, range_end, range_pop, range_push, range_start
+    from ._ranges.markers import NvtxEnd, NvtxStart, end, start, trace
+    from ._ranges.methods import REGISTRY, annotate_all_methods
+    from ._steps.manual import Stepper, capture, steps
 
 __version__ = "0.1.0"
 
@@ -46,21 +47,23 @@ __all__ = [
 ]
 
 _MODULES = (
-    "_emit",
-    "_events",
-    "_instrument",
-    "_markers",
-    "_methods",
-    "_module",
-    "_ranges",
-    "_steps",
-    "_compile",
+    "_layers.emit",
+    "_layers.instrument",
+    "_layers.nvtx_module",
+    "_ranges.blocks",
+    "_ranges.events",
+    "_ranges.markers",
+    "_ranges.methods",
+    "_steps.manual",
+    "_compiler.attach",
 )
+
+_aliases.make_old_paths_importable()
 
 
 def get_include() -> str:
     """The folder of the C++ headers, for the include path of your own extension."""
-    from ._build import source_folder
+    from ._toolchain.build import source_folder
 
     return str(source_folder() / "include")
 
@@ -75,6 +78,7 @@ def _import_api() -> None:
     for name in _MODULES:
         module = vars(import_module(f".{name}", __name__))
         globals().update({public: module[public] for public in module["__all__"]})
+    _aliases.use_old_paths_in_pickles()
 
 
 def _import_api_after_torch() -> None:

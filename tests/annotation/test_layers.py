@@ -13,7 +13,8 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 import torch_nvtx
 from support import ROOT
 from support.models import Layer, Net, assert_identical, assert_probes_pair, inputs, stack
-from torch_nvtx import NvtxModule, _hook, instrument
+from torch_nvtx import NvtxModule, instrument
+from torch_nvtx._layers import call_hook
 
 
 def tree():
@@ -42,7 +43,7 @@ def forward_names(record, model):
 @pytest.mark.parametrize("has_slot", [True, False], ids=["slot", "public hooks"])
 def test_every_layer_in_both_directions(record, monkeypatch, has_slot):
     if not has_slot:
-        monkeypatch.setattr(_hook, "_HAS_SLOT", False)
+        monkeypatch.setattr(call_hook, "_HAS_SLOT", False)
         monkeypatch.delattr(nn.Module, "_compiled_call_impl")
         monkeypatch.setattr(nn.Module, "_compiled_call_impl", None, raising=False)
     model = tree()

@@ -12,8 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import torch_nvtx
 from support.models import Net, assert_identical, inputs
-from torch_nvtx import _regions
-from torch_nvtx.integrations import _inductor, _patching
+from torch_nvtx._compiler import graphs, inductor, patching
 
 
 def linear():
@@ -176,8 +175,8 @@ def test_other_backends_get_one_range_per_graph(step, backend):
 
 
 def test_a_changed_inductor_costs_the_layers_and_never_the_compilation(step, monkeypatch):
-    monkeypatch.setattr(_patching, "is_broken", False)
-    monkeypatch.setattr(_inductor, "_origins", None)
+    monkeypatch.setattr(patching, "is_broken", False)
+    monkeypatch.setattr(inductor, "_origins", None)
     model, x = torch_nvtx.NvtxModule(Block(), "m"), inputs()
     with warnings.catch_warnings(record=True) as caught, fresh_cache():
         warnings.simplefilter("always")
@@ -205,7 +204,7 @@ def test_a_replay_lies_in_no_layer_and_recording_counts_as_compiling(record):
         torch.compile(model, fullgraph=True)(inputs())
     assert trace.path(trace.one("", "replay")) == ["Net"]
 
-    before = _regions.compilations
+    before = graphs.compilations
     with pytest.raises(TypeError):
         cudagraph_trees.CUDAGraphTreeManager.record_function()
-    assert (_regions.compilations, _patching.is_broken) == (before + 1, False)
+    assert (graphs.compilations, patching.is_broken) == (before + 1, False)

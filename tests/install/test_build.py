@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import processes
-from torch_nvtx import _build
+from torch_nvtx._toolchain import build
 
-BUILD = "from torch_nvtx import _build; print(_build.build().stat().st_size)"
+BUILD = "from torch_nvtx._toolchain import build; print(build.build().stat().st_size)"
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def cold(tmp_path):
     compiler = tmp_path / "slow c++"
     compiler.write_text(
         f'#!/bin/sh\necho call >> "{tmp_path}/calls"\nsleep "${{PAUSE:-1}}"\n'
-        f'for last; do :; done\ncp "{_build.build()}" "$last"\n'
+        f'for last; do :; done\ncp "{build.build()}" "$last"\n'
     )
     compiler.chmod(0o755)
     return {"CXX": f"'{compiler}'", "TORCH_NVTX_CACHE": tmp_path / "my cache"}
@@ -30,9 +30,9 @@ def cold(tmp_path):
 def test_eight_cold_ranks_share_one_build(cold, tmp_path):
     with ThreadPoolExecutor(8) as pool:
         ranks = list(pool.map(lambda _: processes.python("-c", BUILD, **cold), range(8)))
-    assert {int(rank.stdout) for rank in ranks} == {_build.build().stat().st_size}
+    assert {int(rank.stdout) for rank in ranks} == {build.build().stat().st_size}
     assert any("building" in rank.stderr for rank in ranks)
-    assert (tmp_path / "calls").read_text().count("call") == len(_build._UNITS) + 1
+    assert (tmp_path / "calls").read_text().count("call") == len(build._UNITS) + 1
     assert processes.python("-c", BUILD, **cold).stderr == ""
 
 
@@ -60,7 +60,7 @@ def test_another_torch_gets_another_library(tmp_path):
     for version, library in [("2.10.0", "a"), ("2.11.0", "a"), ("2.11.0", "rebuilt")]:
         (torch.parent / "version.py").write_text(f"__version__ = {version!r}")
         (torch / "libtorch_cpu.so").write_text(library)
-        code = "from torch_nvtx import _build; print(_build.library_path())"
+        code = "from torch_nvtx._toolchain import build; print(build.library_path())"
         paths.add(processes.python("-c", code, PYTHONPATH=tmp_path).stdout)
     assert len(paths) == 3
 

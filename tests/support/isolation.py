@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from torch_nvtx import _errors
-from torch_nvtx._registry import registry
+from torch_nvtx._layers.registry import registry
 
 
 def isolated():

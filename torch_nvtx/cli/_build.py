@@ -2,7 +2,7 @@
 
 import argparse
 
-from .. import _build
+from .._toolchain import build
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -10,9 +10,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    library = _build.build()
-    from .. import _native  # imports torch
+    library = build.build()
+    from .._session import extension  # imports torch
 
-    _native.load()
+    extension.load()
     print(library)
     return 0

@@ -5,9 +5,9 @@ import math
 from pathlib import Path
 
 from ..report import Change, diff
-from ..report._render import write
+from ..report._analysis.views import arranged
+from ..report._renderers.render import write
 from ..report._text import counted
-from ..report._views import arranged
 from . import _output
 
 _FORMATS = ("terminal", "json", "csv")

@@ -6,13 +6,14 @@ import shlex
 import subprocess
 from collections.abc import Callable
 
-from .. import _build, _nsys
 from .._errors import Error
+from .._toolchain import build
+from .._toolchain.nsys import HOW_TO_INSTALL_NSYS, find_nsys, run_nsys
 from ..report._text import printable
 
 
 def _torch() -> str:
-    folder, version = _build.installed_torch()
+    folder, version = build.installed_torch()
     try:
         import torch  # noqa: F401
     except Exception as error:
@@ -21,8 +22,8 @@ def _torch() -> str:
 
 
 def _compiler() -> str:
-    command = _build.compiler()
-    probe = [*command, _build.language_standard(), "-fsyntax-only", "-x", "c++", "-"]
+    command = build.compiler()
+    probe = [*command, build.language_standard(), "-fsyntax-only", "-x", "c++", "-"]
     done = subprocess.run(probe, input=b"#include <optional>\n", capture_output=True)
     if done.returncode != 0:
         raise Error(f"{shlex.join(probe)} fails. Name g++ 11 or newer in CXX.")
@@ -33,27 +34,27 @@ def _compiler() -> str:
 
 
 def _headers() -> str:
-    folders = _build.header_folders()
+    folders = build.header_folders()
     return f"Python's in {folders[0]}, torch's in {folders[1]}"
 
 
 def _cache() -> str:
-    library = _build.library_path()
+    library = build.library_path()
     if library.is_file():
         return f"the extension is built, in {library.parent}"
     existing = next(folder for folder in library.parents if folder.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise Error(f"{existing} is not a writable folder. Set TORCH_NVTX_CACHE to one.")
-    return f"{_build.cache_folder()} is writable. Run `torch-nvtx build` to fill it ahead of time."
+    return f"{build.cache_folder()} is writable. Run `torch-nvtx build` to fill it ahead of time."
 
 
 def _nsys_version() -> str:
-    nsys = _nsys.find()
+    nsys = find_nsys()
     if nsys is None:
-        raise Error(f"not found, so profiles show CPU time only. {_nsys.CURE}")
-    done = _nsys.run(nsys, "--version")
+        raise Error(f"not found, so profiles show CPU time only. {HOW_TO_INSTALL_NSYS}")
+    done = run_nsys(nsys, "--version")
     if done.returncode != 0:
-        raise Error(f"{nsys} --version fails. {_nsys.CURE}")
+        raise Error(f"{nsys} --version fails. {HOW_TO_INSTALL_NSYS}")
     return f"{done.stdout.strip()}, at {nsys}"
 
 

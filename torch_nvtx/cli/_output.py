@@ -11,8 +11,8 @@ from typing import TextIO
 
 from .. import report
 from .._errors import Error
+from ..report._analysis.views import VIEWS
 from ..report._text import printable
-from ..report._views import VIEWS
 
 # Work that is over sooner than this shows no progress.
 _QUIET_SECONDS = 2.0

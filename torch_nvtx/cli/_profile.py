@@ -8,12 +8,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .. import _build, _core, _nsys
+from .. import _core
 from .._errors import Error
-from .._plan import Plan, Progress
+from .._toolchain import build
+from .._toolchain.nsys import HOW_TO_INSTALL_NSYS, find_nsys
 from ..record._backends import Backend, Nsys, Recorder
+from ..record._plan import Plan, Progress
 from ..record._run import run as run_command
-from ..report._render import write
+from ..report._renderers.render import write
 from ..report._text import counted
 from . import _output
 from ._output import say, whole_number
@@ -70,9 +72,9 @@ def _backend(options: argparse.Namespace) -> Backend:
         flags = [flag for text in options.nsys for flag in shlex.split(text)]
     except ValueError as error:
         raise Error(f"--nsys: {error}") from error
-    nsys = None if options.recorder else _nsys.find()
+    nsys = None if options.recorder else find_nsys()
     if nsys is None and flags:
-        raise Error(f"--nsys has no effect on the built-in recorder. {_nsys.CURE}")
+        raise Error(f"--nsys has no effect on the built-in recorder. {HOW_TO_INSTALL_NSYS}")
     return Recorder() if nsys is None else Nsys(nsys, flags, options.force)
 
 
@@ -136,7 +138,7 @@ def run(options: argparse.Namespace) -> int:
     path = _destination(options, backend)
     if _core.disabled():
         raise Error("NVTX_DISABLE turns all annotation off. Unset it.")
-    _build.build()
+    build.build()
     with tempfile.TemporaryDirectory(prefix="torch_nvtx-") as scratch:
         (progress_folder := Path(scratch, "progress")).mkdir()
         plan = Plan(

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ..report._match import TOP_KERNELS
-from ..report._render import FORMATS, write
+from ..report._renderers.render import FORMATS, write
 from . import _output
 
 

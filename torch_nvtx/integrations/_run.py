@@ -2,11 +2,12 @@
 
 from torch import nn
 
-from .. import _arguments, _core, _loop
-from .._instrument import Handle, check_name, instrument
-from .._selection import Patterns, checked_selection
-from .._steps import checked_choice
-from .._window import event
+from .. import _arguments, _core
+from .._layers.filters import Patterns, checked_selection
+from .._layers.instrument import Handle, check_name, instrument
+from .._steps import loop
+from .._steps.manual import checked_choice
+from .._steps.window import event
 
 
 class RunCallback:
@@ -36,7 +37,7 @@ class RunCallback:
 
     def _start_run(self, model: nn.Module) -> "Run":
         layers = None if self._layer_options is None else instrument(model, *self._layer_options)
-        self._run = Run(_loop.schedule_for_script("step", *self._choice), layers)
+        self._run = Run(loop.schedule_for_script("step", *self._choice), layers)
         return self._run
 
     def _end(self, name: str) -> None:
@@ -47,8 +48,8 @@ class RunCallback:
 class Run:
     """Nested ranges. Ending one ends all inside it, so a skipped callback leaves nothing open."""
 
-    def __init__(self, schedule: _loop.Schedule, layers: Handle | None) -> None:
-        self._loop, self._layers = _loop.Loop("step", schedule), layers
+    def __init__(self, schedule: loop.Schedule, layers: Handle | None) -> None:
+        self._loop, self._layers = loop.Loop("step", schedule), layers
         self._open: list[tuple[str, _core.Scope | None]] = []
 
     def is_in(self, name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
-from .._dynamo import is_tracing, never_compiled_alone
+from .._compiler.tracing import is_tracing, never_compiled_alone
 from ._run import RunCallback
 
 __all__ = ["NvtxCallback"]

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import FrameType
 
 from .._errors import Error
-from .._plan import Plan
 from ._backends import Launch
+from ._plan import Plan
 
 _STARTUP = Path(__file__).with_name("startup")
 

@@ -1,10 +1,11 @@
 """Reads profiles into per-layer figures. It never imports torch."""
 
+from .. import _aliases
 from .._errors import Error
-from ._diff import Change, Diff, diff
+from ._analysis.compare import Change, Diff, diff
 from ._model import Cell, Kernel, Rank, Report, Row
-from ._read import read
-from ._render import render
+from ._readers.files import read
+from ._renderers.render import render
 
 __all__ = [
     "Cell",
@@ -19,3 +20,5 @@ __all__ = [
     "read",
     "render",
 ]
+
+_aliases.use_old_paths_in_pickles()

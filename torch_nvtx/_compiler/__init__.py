@@ -1,0 +1,1 @@
+"""All that knows Dynamo or Inductor."""

@@ -1,0 +1,147 @@
+"""Runs a compiled graph inside the ranges of the layers and blocks that were inlined into it."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+
+from .. import _core
+from .._layers import call_hook
+from .._session.frames import variables_of
+from .tracing import never_compiled_alone
+
+_KEY = "torch_nvtx"
+
+# How many graphs this process has compiled, forward or backward.
+compilations = 0
+is_compile_used = False
+
+
+@dataclass(frozen=True)
+class Site:
+    """A layer's call or a user's range in a graph.
+
+    One graph may serve twelve equal blocks, so a site holds the way from the frame's variables to
+    its module or its Scope. `expression` is Python over `L`, `G` and `known`. `as_traced` is the
+    same with no variable, and gives what was there during tracing.
+    """
+
+    parent: int
+    expression: str
+    as_traced: str
+
+
+def _compiled(
+    expressions: Sequence[str], scope: dict[str, Any]
+) -> Callable[[Any], tuple[Any, ...]]:
+    source = f"lambda L: ({''.join(f'{expression}, ' for expression in expressions)})"
+    function: Callable[[Any], tuple[Any, ...]] = eval(source, scope)
+    return function
+
+
+class Graph:
+    """Stands in for what Dynamo's backend returned."""
+
+    def __init__(
+        self,
+        compiled: Callable[..., Any],
+        sites: Sequence[Site],
+        shared: int,
+        scope: dict[str, Any],
+        code: CodeType,
+        marks_sites: bool,
+    ) -> None:
+        self._compiled, self._shared, self._marks_sites = compiled, shared, marks_sites
+        self._parents = tuple(site.parent for site in sites)
+        self._find = _compiled([site.expression for site in sites], scope)
+        self._as_traced = _compiled([site.as_traced for site in sites], scope)
+        self._globals, self._name = scope["G"], code.co_name
+        self._whole = _core.Scope(f"compiled {code.co_name}", "Forward", paired=True)
+
+    def as_function(self) -> Callable[..., Any]:
+        @never_compiled_alone
+        def run_in_ranges(*args: Any, **kwargs: Any) -> Any:
+            items = self._items(sys._getframe(1))
+            call = _core.GraphCall(self._parents, items, self._shared)
+            watcher = call_hook.outermost_watcher()
+            model = watcher and next((i for i in items if isinstance(i, torch.nn.Module)), None)
+            if watcher is None or not isinstance(model, torch.nn.Module):
+                return run(call, args, kwargs)
+            watcher(model, False)
+            outputs = run(call, args, kwargs)
+            watcher(model, True)
+            return outputs
+
+        @never_compiled_alone
+        def run(call: _core.GraphCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            is_opaque = not self._marks_sites and (
+                not self._parents or call.has_ranges_from(self._shared)
+            )
+            first_node, failed = torch._C._autograd._get_sequence_nr(), True
+            call.begin(False)
+            if is_opaque:
+                self._whole.enter(0)
+            try:
+                outputs = self._compiled(*args, **kwargs)
+                failed = False
+            finally:
+                if is_opaque:
+                    self._whole.leave(failed)
+                _core.end_graph_call(failed)
+            if self._marks_sites and torch._C._autograd._get_sequence_nr() != first_node:
+                _hand_to_backward(call, outputs, first_node)
+            return outputs
+
+        return run_in_ranges
+
+    def _items(self, frame: FrameType | None) -> tuple[Any, ...]:
+        for _ in range(4):  # Dynamo has wrappers of its own between its frame and ours
+            if frame is None:
+                break
+            if frame.f_globals is self._globals and frame.f_code.co_name == self._name:
+                with variables_of(frame) as variables:
+                    try:
+                        return self._find(variables)
+                    except (AttributeError, LookupError, TypeError):  # a variable is gone by now
+                        break
+            frame = frame.f_back
+        return self._as_traced(None)
+
+
+def _hand_to_backward(call: _core.GraphCall, outputs: Any, first_node: int) -> None:
+    """Put the call on its backward nodes, so that it lives exactly as long as they do."""
+    values = outputs if isinstance(outputs, list | tuple) else [outputs]
+    with torch._C.DisableTorchFunctionSubclass():
+        waiting = [value.grad_fn for value in values if isinstance(value, torch.Tensor)]
+    seen: set[Any] = set()
+    while waiting:
+        node: Any = waiting.pop()
+        number = -1 if node is None or node in seen else node._sequence_nr()
+        if not first_node <= number < 2**63:
+            continue
+        seen.add(node)
+        if "CompiledFunction" in node.name():
+            node.metadata[_KEY] = call
+        if number > first_node:  # a view of an output, or one of the graphs that DDP splits into
+            waiting += [following for following, _ in node.next_functions]
+
+
+def run_generated(function: Callable[[], Any], is_backward: bool) -> Any:
+    """Run Inductor's generated code, which moves from site to site."""
+    node: Any = torch._C._current_autograd_node() if is_backward else None
+    call = None if node is None else node.metadata.get(_KEY)
+    if is_backward:
+        (call or _NO_SITES).begin(True)
+    try:
+        return function()
+    finally:
+        if is_backward:
+            _core.end_graph_call(False)
+        else:
+            _core.leave_sites()
+
+
+_NO_SITES = _core.GraphCall((), (), 0)

@@ -1,0 +1,204 @@
+"""All use of Inductor's private parts.
+
+After fusion, a line goes into the generated wrapper before each kernel, naming the kernel's site.
+The kernels themselves are untouched.
+"""
+
+import functools
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from .. import _core
+from .._session.import_hook import when_imported
+from . import graphs, patching
+from .patching import tolerant, wrap
+
+# In a node's "custom" metadata, which AOTAutograd copies to the node's backward. It is also part
+# of the cache key, so it changes when the generated lines do.
+_TAG = "torch_nvtx_sites_1"
+
+Path = tuple[int, ...]
+
+# Counts the compiled or cached graphs with a Python wrapper.
+graphs_made = 0
+
+
+def common(first: Path, second: Path) -> Path:
+    """A site has one parent, so paths that part never meet again."""
+    return tuple(a for a, b in zip(first, second, strict=False) if a == b)
+
+
+def tag(node: torch.fx.Node, path: Path) -> None:
+    node.meta["custom"] = {**node.meta.get("custom", {}), _TAG: path}
+
+
+def nodes_of(module: Any) -> Iterator[torch.fx.Node]:
+    for part in module.modules():
+        if isinstance(part, torch.fx.GraphModule):
+            yield from part.graph.nodes
+
+
+def untag(module: torch.fx.GraphModule) -> None:
+    for node in nodes_of(module):
+        if _path(node) is not None:
+            del node.meta["custom"][_TAG]
+            if not node.meta["custom"]:
+                del node.meta["custom"]
+
+
+def _path(node: Any) -> Path | None:
+    path: Path | None = node.meta.get("custom", {}).get(_TAG)
+    return path
+
+
+def _moves_no_data(node: Any) -> bool:
+    return bool(getattr(node.target, "is_view", False)) or not node.op.startswith("call_")
+
+
+def _origins(operation: Any, is_one_call: bool) -> list[Any]:
+    """The graph's nodes whose work an operation does. Its origins also list its inputs' own."""
+    origins = [node for node in operation.get_origins() if _path(node) is not None]
+    working = [node for node in origins if not _moves_no_data(node)] or origins
+    if not is_one_call:
+        return working
+    own = getattr(operation, "origin_node", None)
+    return [own] if own in working else sorted(working)[-1:]  # nodes sort in the graph's order
+
+
+def _line(scheduled: Iterable[Any]) -> str:
+    paths = {
+        _path(origin) or ()
+        for fused in scheduled
+        for node in fused.get_nodes()
+        if node.node is not None
+        for origin in _origins(node.node, node.is_extern() or node.is_template())
+    }
+    above = functools.reduce(common, paths) if paths else ()
+    leaves = sorted(path[-1] for path in paths if path) if len(paths) > 1 else []
+    return f"torch_nvtx_at({', '.join(map(str, [above[-1] if above else -1, *leaves]))})"
+
+
+class _Writer:
+    """Writes the lines of one wrapper."""
+
+    def __init__(self, wrapper: Any) -> None:
+        self._wrapper = wrapper
+        self.after_flush: Any = None
+        wrapper.add_import_once("from torch_nvtx._core import at as torch_nvtx_at")
+
+    def write(self, scheduled: Iterable[Any]) -> None:
+        self._wrapper.writeline(_line(scheduled))
+
+
+def _has_python_wrapper(graph: Any) -> bool:
+    return not (graph.cpp_wrapper or graph.aot_mode or getattr(graph, "fx_wrapper", False))
+
+
+def _writer() -> _Writer | None:
+    graph = sys.modules["torch._inductor.virtualized"].V.graph
+    wrapper = graph.wrapper_code
+    if "_torch_nvtx" not in vars(wrapper):
+        # The body of a loop or a nested region may serve many sites, so its caller's site stands.
+        is_marked = (
+            _has_python_wrapper(graph)
+            and getattr(graph, "parent", None) is None
+            and any(_path(node) is not None for node in graph.module.graph.nodes)
+        )
+        wrapper._torch_nvtx = _Writer(wrapper) if is_marked else None
+    writer: _Writer | None = None if patching.is_broken else wrapper._torch_nvtx
+    return writer
+
+
+def _pending(backend: Any) -> list[Any]:
+    """The CPU backend gathers loops, and makes one kernel of them when it is flushed."""
+    return list(getattr(getattr(backend, "kernel_group", None), "scheduled_nodes", ()))
+
+
+def _is_own_kernel(scheduler: Any, node: Any) -> bool:
+    """False for a loop that the CPU backend gathers, whose line `_flush` writes."""
+    if type(node).__name__ == "NopKernelSchedulerNode":
+        return False
+    if node.get_device() is None or node.is_extern() or node.is_template():
+        return True
+    return not hasattr(scheduler.get_backend(node.get_device()), "kernel_group")
+
+
+def _enter_context(original: Any, scheduler: Any, node: Any, *args: Any, **kwargs: Any) -> Any:
+    with tolerant():
+        writer, device = _writer(), node.get_device()
+        if writer is not None and _is_own_kernel(scheduler, node):
+            if device is not None and any(map(_pending, scheduler.backends.values())):
+                writer.after_flush = node
+            else:
+                writer.write([node])
+    return original(scheduler, node, *args, **kwargs)
+
+
+def _flush(original: Any, backend: Any, *args: Any, **kwargs: Any) -> Any:
+    writer = None
+    with tolerant():
+        if _pending(backend) and (writer := _writer()) is not None:
+            writer.write(_pending(backend))
+    result = original(backend, *args, **kwargs)
+    with tolerant():
+        if writer is not None and writer.after_flush is not None:
+            writer.write([writer.after_flush])
+            writer.after_flush = None
+    return result
+
+
+def _hash_details(original: Any, details: Any, module: Any, *args: Any, **kwargs: Any) -> None:
+    """The caches' keys leave metadata out. Both hash every attribute of this object."""
+    original(details, module, *args, **kwargs)
+    with tolerant():
+        paths = [] if module is None else [_path(node) for node in nodes_of(module)]
+        if any(path is not None for path in paths):
+            setattr(details, _TAG, (repr(paths), patching.is_broken))
+
+
+def _post_compile(original: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+    global graphs_made
+    graphs.compilations += 1
+    with tolerant():
+        graphs_made += not graph.fx_kwargs.get("cpp_wrapper")
+    return original(graph, *args, **kwargs)
+
+
+def _call(original: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+    is_backward = bool(getattr(graph, "fx_kwargs", {}).get("is_backward"))
+    return graphs.run_generated(functools.partial(original, graph, *args, **kwargs), is_backward)
+
+
+def _record_graph(original: Any, *args: Any, **kwargs: Any) -> Any:
+    graphs.compilations += 1  # a step that records a CUDA graph is no more typical
+    return original(*args, **kwargs)
+
+
+def _replay_graph(original: Any, *args: Any, **kwargs: Any) -> Any:
+    _core.leave_sites()  # or the last kernel's layer would get the whole replay
+    return original(*args, **kwargs)
+
+
+_PATCHES = (
+    ("scheduler", "Scheduler", "enter_context", _enter_context),
+    ("codegen.cpp", "CppScheduling", "flush", _flush),
+    ("codecache", "FxGraphHashDetails", "__init__", _hash_details),
+    ("output_code", "CompiledFxGraph", "post_compile", _post_compile),
+    ("output_code", "CompiledFxGraph", "__call__", _call),
+    ("cudagraph_trees", "CUDAGraphTreeManager", "record_function", _record_graph),
+    ("cudagraph_trees", "CUDAGraphNode", "run_graph", _replay_graph),
+)
+
+
+def _patch(module: str, owner: str, name: str, wrapper: Any) -> None:
+    wrap(getattr(sys.modules[module], owner, None), name, wrapper)
+
+
+def install() -> None:
+    """Each patch waits for its module, since importing them all takes seconds."""
+    for module, owner, attribute, wrapper in _PATCHES:
+        name = f"torch._inductor.{module}"
+        when_imported(name, functools.partial(_patch, name, owner, attribute, wrapper))

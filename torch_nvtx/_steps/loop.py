@@ -1,0 +1,127 @@
+"""Counts a loop's steps, marks them, and opens the capture window over the chosen ones."""
+
+import atexit
+import weakref
+from typing import Literal, Protocol
+
+from .. import _core
+from .._compiler.tracing import never_compiled_alone
+from .window import event, window
+
+# The mark that a step gets when it does not end in the usual way. A report judges an interrupted
+# step by what it holds, and leaves the others out.
+Verdict = Literal["incomplete", "interrupted", "compiled"]
+
+
+class Schedule:
+    """Which steps the window covers."""
+
+    def __init__(self, skip: int, count: int | None) -> None:
+        self.skip, self.count = skip, count
+        self.done = 0
+        self.extra = 0  # steps in the window that do not count
+        self.is_over = False
+        window.expect()
+
+    def approach(self) -> None:
+        """Work for the next step is about to begin."""
+        if not self.is_over and self.done >= self.skip:
+            window.hold(self)
+
+    def finish_step(self, counts: bool = True) -> None:
+        if not counts and self.done >= self.skip:
+            self.extra += 1
+        self.done += 1
+        if self.count is not None and self.done >= self.skip + self.count + self.extra:
+            self.is_over = True
+            window.release(self)
+
+    def close(self) -> None:
+        self.is_over = True
+        window.release(self)
+
+
+class Command(Protocol):
+    """`torch-nvtx profile`, in a process that it started."""
+
+    def hand_over(self, name: str, skip: int, count: int | None) -> Schedule:
+        """The script marks its own steps from now on."""
+
+    def allows_capture(self) -> bool:
+        """The script is about to open a window. False if the command has chosen the steps."""
+
+
+command: Command | None = None
+
+
+def schedule_for_script(name: str, skip: int, count: int | None) -> Schedule:
+    return Schedule(skip, count) if command is None else command.hand_over(name, skip, count)
+
+
+class Part:
+    """A range of the loop's own, unless the script has one of that name open."""
+
+    @never_compiled_alone
+    def __init__(self, name: str) -> None:
+        self._name, self._scope = name, event(name)
+
+    @never_compiled_alone
+    def open(self) -> None:
+        if not _core.is_open(self._name):
+            self._scope.enter(0)
+
+    @never_compiled_alone
+    def close(self, *error: object) -> None:
+        self._scope.leave(False)
+
+    __enter__, __exit__ = open, close
+
+
+class Loop:
+    """The steps of one loop on one thread."""
+
+    def __init__(self, name: str, schedule: Schedule) -> None:
+        self.schedule = schedule
+        self.index = -1  # of the step that began last
+        self._name = name
+        self._step: _core.Scope | None = None
+        _loops.add(self)
+
+    @property
+    def in_step(self) -> bool:
+        return self._step is not None
+
+    @property
+    def is_inside_a_range(self) -> bool:
+        """Whether ending the step here would cut a range of the script's in two."""
+        # The first step may itself have begun inside the range around its iteration.
+        return self._step is not None and self._step.has_company(self.index == 0)
+
+    def begin_step(self) -> None:
+        self.schedule.approach()
+        self.index = self.schedule.done
+        self._step = event(self._name, self.index)
+        self._step.enter(0)
+
+    def end_step(self, verdict: Verdict | None = None) -> None:
+        step, self._step = self._step, None
+        if step is None:
+            return
+        if verdict is not None:
+            event(verdict).mark()
+        step.leave(False)
+        if verdict != "incomplete":
+            self.schedule.finish_step(counts=verdict != "compiled")
+
+    def close(self) -> None:
+        self.end_step("interrupted")
+        self.schedule.close()
+
+
+_loops: "weakref.WeakSet[Loop]" = weakref.WeakSet()
+
+
+@atexit.register
+def _close_loops() -> None:
+    for loop in list(_loops):
+        loop.close()

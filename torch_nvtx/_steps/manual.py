@@ -1,0 +1,161 @@
+"""Choosing the steps to profile."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, Generic, TypeVar
+
+from .. import _arguments
+from .._compiler.tracing import is_tracing, never_compiled_alone
+from . import loop as _loop
+from .window import window
+
+__all__ = ["Stepper", "capture", "steps"]
+
+Item = TypeVar("Item")
+Self = TypeVar("Self", bound="_Marker")
+
+_RESERVED = ("", "capture", "epoch", "data", "backward", "optimizer", "communication")
+
+
+def checked_choice(skip: object, count: object) -> tuple[int, int | None]:
+    first = _arguments.integer("skip", skip, 0)
+    return first, None if count is None else _arguments.integer("count", count, 1)
+
+
+class _Marker:
+    """Closes its ranges on `close()`, at the end of a `with` block, or when it is dropped."""
+
+    _loop: _loop.Loop
+
+    def __init__(self, name: str | None, skip: int, count: int | None) -> None:
+        if _arguments.optional_text("name", name) in _RESERVED:
+            raise ValueError(f"name must not be {name!r}, which is empty or a part of the loop")
+        self._choice = name, *checked_choice(skip, count)
+        schedule = _loop.schedule_for_script(name or "step", *self._choice[1:])
+        self._loop = _loop.Loop(name or "step", schedule)
+
+    @never_compiled_alone
+    def close(self) -> None:
+        """End the current step and the capture window. Harmless when called again."""
+        if not is_tracing():
+            self._loop.close()
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    @never_compiled_alone
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @never_compiled_alone
+    def __del__(self) -> None:
+        if "_loop" in vars(self):
+            self.close()
+
+
+class Stepper(_Marker):
+    """`steps` for a loop with nothing to iterate over: call `step()` as each step begins."""
+
+    def __init__(self, name: str | None = None, skip: int = 0, count: int | None = None) -> None:
+        if not is_tracing():
+            super().__init__(name, skip, count)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Stepper, self._choice  # a copy counts from 0
+
+    @never_compiled_alone
+    def step(self) -> None:
+        """End the step before, if any, and begin the next."""
+        if not is_tracing():
+            self._loop.end_step()
+            self._loop.begin_step()
+
+
+class Steps(_Marker, Generic[Item]):
+    """What `steps` returns. Its public attributes, such as `dataset`, are the iterable's."""
+
+    def __init__(
+        self, iterable: Iterable[Item], skip: int, count: int | None, name: str | None
+    ) -> None:
+        super().__init__(name, skip, count)
+        self._iterable = iterable
+
+    @never_compiled_alone
+    def __iter__(self) -> Iterator[Item]:
+        loop, items, index = self._loop, None, None
+        try:
+            while True:
+                loop.schedule.approach()
+                # A step begins only once it has an item, so its wait lies just before it.
+                with _loop.Part("data"):
+                    items = iter(self._iterable) if items is None else items
+                    try:
+                        passing = [next(items)]
+                    except StopIteration:
+                        return
+                loop.end_step("interrupted")  # of another iterator, left by a break
+                loop.begin_step()
+                index = loop.index
+                yield passing.pop()  # a batch must not outlive the user's own references
+                if loop.index == index:
+                    loop.end_step()
+        finally:
+            if loop.index == index:
+                loop.end_step("interrupted")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        name, skip, count = self._choice
+        return steps, (self._iterable, skip, count, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._iterable, name, value)
+
+    def __len__(self) -> int:
+        return len(self._iterable)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        return not hasattr(self._iterable, "__len__") or len(self) > 0
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._iterable, name)
+
+
+@never_compiled_alone
+def steps(
+    iterable: Iterable[Item], skip: int = 0, count: int | None = None, name: str | None = None
+) -> Steps[Item]:
+    """Yield every item, marking each step and its wait for data.
+
+    Args:
+        skip: How many steps run before the capture window opens, counted across epochs.
+        count: How many steps the window holds. By default, all the rest.
+        name: The message of the step ranges, "step" by default.
+    """
+    if is_tracing():
+        return iterable  # type: ignore[return-value]
+    if not (isinstance(iterable, Iterable) or hasattr(type(iterable), "__getitem__")):
+        _arguments.reject("iterable", iterable, "something to iterate over")
+    return Steps(iterable, skip, count, name)
+
+
+@contextmanager
+@never_compiled_alone
+def _captured() -> Iterator[None]:
+    holder = object()
+    if _loop.command is None or _loop.command.allows_capture():
+        window.hold(holder)
+    try:
+        yield
+    finally:
+        window.release(holder)
+
+
+@never_compiled_alone
+def capture() -> AbstractContextManager[None]:
+    """Open the capture window for a block."""
+    return nullcontext() if is_tracing() else _captured()

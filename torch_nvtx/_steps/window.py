@@ -1,0 +1,133 @@
+"""The capture window, for `nsys -c nvtx -p capture@torch_nvtx` and `-c cudaProfilerApi`."""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Callable
+
+import torch
+
+from .. import _core
+from .._errors import warn_once
+from .._session import extension, metadata
+from .peers import Peers
+
+DOMAIN = "torch_nvtx"
+
+# How long a rank waits for ranks that have not reached their loop, and may never.
+_GRACE_SECONDS = 10.0
+
+_UNDER_NSYS = "NSYS_PROFILING_SESSION_ID" in os.environ
+# A profiler that traces CUDA alone does not show through NVTX.
+_IS_WATCHED = extension.PROFILING or (
+    not _core.disabled() and (_UNDER_NSYS or "CUDA_INJECTION64_PATH" in os.environ)
+)
+
+
+def event(message: str, index: int | None = None) -> _core.Scope:
+    return _core.Scope(message, DOMAIN, payload=index)
+
+
+def _devices_in_use() -> list[int]:
+    """A call on any other device would make a context there."""
+    devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    return [device for device in devices if torch._C._cuda_hasPrimaryContext(device)]  # type: ignore[attr-defined]
+
+
+def _on_device(device: int, action: Callable[[], None]) -> None:
+    try:
+        with torch.cuda.device(device):
+            if not torch.cuda.is_current_stream_capturing():  # waiting would spoil a graph
+                action()
+    except RuntimeError as error:
+        warn_once("cuda", f"the capture window may be inexact, because CUDA reported: {error}")
+
+
+def _wait_for_gpus() -> None:
+    for device in _devices_in_use():
+        _on_device(device, torch.cuda.synchronize)
+
+
+class _Window:
+    """One per process. It is open while anything holds it."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """A forked child starts here: the parent's window is not its to close."""
+        self._lock = threading.RLock()
+        self._holders: set[object] = set()
+        self._range_id = 0
+        self._device: int | None = None  # set once CUDA's profiler has been started
+        self._peers: Peers | None = None
+
+    def expect(self) -> None:
+        """Keep the node's other ranks from ending the capture before this one has had its turn."""
+        if _UNDER_NSYS:
+            self._peers = self._peers or Peers()
+            self._peers.set_busy(_IS_WATCHED)  # a rank that was not chosen only arrives
+            self._peers.all_arrived()  # notes who is there
+
+    def hold(self, holder: object) -> None:
+        """Call it at every step: CUDA may come into use after the window has opened."""
+        if not _IS_WATCHED:
+            return
+        with self._lock:
+            if not self._holders:
+                self.expect()
+                metadata.state_process()
+                _wait_for_gpus()
+            if self._device is None and (devices := _devices_in_use()):
+                self._device = devices[0]
+                _on_device(self._device, torch.cuda.profiler.start)
+            if not self._holders:
+                # Not pushed, so that any thread can end it and no other range's end disturbs it.
+                self._range_id = event("capture").start()
+            self._holders.add(holder)
+
+    def release(self, holder: object) -> None:
+        with self._lock:
+            if holder in self._holders:
+                self._holders.remove(holder)
+                if not self._holders:
+                    self._close()
+
+    def release_all(self) -> None:
+        for holder in list(self._holders):
+            self.release(holder)
+
+    def _close(self) -> None:
+        _wait_for_gpus()
+        range_id, device, peers = self._range_id, self._device, self._peers
+        self._device = None
+        if peers is not None:
+            peers.set_busy(False)
+        if peers is None or (peers.all_arrived() and not peers.any_busy()):
+            _end(range_id, device)
+            return
+        # The first end stops nsys for every rank. Waiting here could block a rank that needs this
+        # one, so a thread waits. If the process exits first, the last rank ends the capture.
+        event("capture end").mark()
+        waiter = threading.Thread(target=_end_last, args=(peers, range_id, device), daemon=True)
+        if threading.main_thread().is_alive():  # no thread can start during shutdown
+            waiter.start()
+
+
+def _end(range_id: int, device: int | None) -> None:
+    _core.end(range_id)
+    if device is not None:
+        _on_device(device, torch.cuda.profiler.stop)
+
+
+def _end_last(peers: Peers, range_id: int, device: int | None) -> None:
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while (not peers.all_arrived() and time.monotonic() < deadline) or peers.any_busy():
+        time.sleep(0.02)
+    _end(range_id, device)
+
+
+window = _Window()
+os.register_at_fork(after_in_child=window.reset)
+atexit.register(window.release_all)

@@ -1,0 +1,1 @@
+"""Outside programs: the compiler that builds the autograd extension, and nsys."""

@@ -1,0 +1,52 @@
+"""Finds Nsight Systems, and has it export its reports."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from .._errors import Error
+
+HOW_TO_INSTALL_NSYS = "Install Nsight Systems, and put nsys on PATH or name it in TORCH_NVTX_NSYS."
+
+
+def find_nsys() -> str | None:
+    chosen = os.environ.get("TORCH_NVTX_NSYS")
+    if not chosen:
+        return shutil.which("nsys")
+    if (found := shutil.which(Path(chosen).expanduser())) is None:
+        raise Error(
+            f"TORCH_NVTX_NSYS names {chosen!r}, which is not a program. Correct or unset it."
+        )
+    return str(found)
+
+
+def run_nsys(nsys: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            [nsys, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise Error(f"{nsys} does not run: {error.strerror}. {HOW_TO_INSTALL_NSYS}") from error
+
+
+def export(report: Path, folder: Path) -> Path:
+    """Export `report` to SQLite in `folder`."""
+    nsys = find_nsys()
+    if nsys is None:
+        raise Error(f"reading a .nsys-rep takes nsys, and none was found. {HOW_TO_INSTALL_NSYS}")
+    # Through a link, since nsys expands % in a name and insists on the suffix.
+    link, target = folder / "profile.nsys-rep", folder / "profile.sqlite"
+    link.symlink_to(report.absolute())
+    done = run_nsys(
+        nsys, "export", "--type=sqlite", "--quiet=true", f"--output={target}", str(link)
+    )
+    if done.returncode != 0 or not target.is_file():
+        said = " ".join(done.stdout.replace(str(link), report.name).split())[:300]
+        raise Error(f"it is damaged, or newer than {nsys}, which could not export it: {said}")
+    return target

@@ -1,0 +1,1 @@
+"""From events to rows, and from rows to views and comparisons."""

@@ -1,0 +1,1 @@
+"""A module for each format that a report can be read from."""

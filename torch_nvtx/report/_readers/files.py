@@ -1,0 +1,118 @@
+"""From files of any format to a report."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..._errors import Error
+from ..._toolchain import nsys
+from .._analysis import assemble
+from .._match import Matcher, Refusal
+from .._model import Report
+from . import json_report, nsys_export, recorder_trace
+from .source import Progress, Sink
+
+_SQLITE = b"SQLite format 3\0"
+_NSYS_REPORT = b"NVIDIA Tegra Profiler Report"
+_ARCHIVES = (b"\x1f\x8b", b"\xfd7zXZ", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"BZh")
+
+
+@contextmanager
+def _blaming(name: object) -> Iterator[None]:
+    try:
+        yield
+    except (Error, Refusal) as error:
+        raise Error(f"{name}: {error}") from error
+    except OSError as error:
+        raise Error(f"{name}: {error.strerror or error}") from error
+
+
+def _files(path: Path) -> list[Path]:
+    with _blaming(path):
+        if not path.is_dir():
+            return [path]
+        if traces := sorted(path.glob("torch_nvtx-*.json")):
+            return traces
+        raise Error("this folder holds no trace named torch_nvtx-*.json")
+
+
+def _format_of(path: Path) -> str:
+    if path.exists() and not path.is_file():
+        raise Error("it is not a regular file. Save it to one first.")
+    with path.open("rb") as file:
+        head = file.read(1 << 16)
+    if not head.strip():
+        raise Error("the file is empty")
+    if head.startswith(_SQLITE):
+        return "sqlite"
+    if head.startswith(_NSYS_REPORT):
+        return "nsys-rep"
+    if head.startswith(_ARCHIVES):
+        raise Error("it is compressed. Unpack it first.")
+    if path.suffix == ".qdstrm":
+        raise Error("it is nsys's raw stream. Turn it into a .nsys-rep with QdstrmImporter.")
+    text = head.decode(json.detect_encoding(head), errors="replace").lstrip()
+    if not text.startswith("{"):
+        raise Error("it is not a .nsys-rep, its SQLite export, a recorder's trace or a JSON report")
+    if '"traceEvents"' in text.partition('"rows"')[0]:
+        if b"\0" in head[:4]:
+            raise Error("this trace was saved as UTF-16 or UTF-32. Save it as UTF-8.")
+        return "trace"
+    return "report"
+
+
+def _load(path: Path, kind: str, matcher: Matcher, progress: Progress) -> Sink:
+    sink = Sink(matcher, lambda done: progress(f"Reading {path.name}", done))
+    if kind == "trace":
+        recorder_trace.read(path, sink)
+    elif kind == "sqlite":
+        nsys_export.read(path, sink)
+    else:
+        progress(f"Exporting {path.name} with nsys", 0)
+        with tempfile.TemporaryDirectory(prefix="torch_nvtx-") as folder:
+            nsys_export.read(nsys.export(path, Path(folder)), sink)
+    return sink
+
+
+def read(
+    *paths: str | os.PathLike[str],
+    ops: bool = False,
+    whole: bool = False,
+    progress: Progress | None = None,
+) -> Report:
+    """Read the profiles of one run. Raises Error, naming the file and the cause.
+
+    Args:
+        paths: .nsys-rep files, their SQLite exports, recorder traces or folders of them. Or one
+            JSON report.
+        ops: Make PyTorch's operator ranges rows too.
+        whole: Keep incomplete steps, and what lies outside the capture window.
+        progress: Called now and then with what is being done and the fraction that is done.
+    """
+    if not paths:
+        raise TypeError("read() needs at least one path")
+    progress = progress or (lambda what, done: None)
+    kinds: dict[Path, str] = {}
+    seen: set[Path] = set()
+    for path in (file for given in paths for file in _files(Path(given))):
+        with _blaming(path):
+            kind = _format_of(path)
+            if path.resolve() not in seen:
+                seen.add(path.resolve())
+                kinds[path] = kind
+
+    matcher, sinks = Matcher(), []
+    for path, kind in kinds.items():
+        with _blaming(path):
+            if kind != "report":
+                sinks.append(_load(path, kind, matcher, progress))
+                continue
+            report = json_report.read(path)
+            if len(kinds) > 1:
+                raise Error("a JSON report cannot be merged with other files")
+            return report
+    with _blaming(", ".join(os.fspath(path) for path in paths)):
+        return assemble.build(matcher, sinks, ops, whole, progress)

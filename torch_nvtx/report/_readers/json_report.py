@@ -1,0 +1,71 @@
+"""The JSON form of a report, written and read."""
+
+import dataclasses
+import json
+import math
+import types
+import typing
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ..._errors import Error
+from .._model import FORMAT, Report
+
+MAX_BYTES = 1 << 30
+
+
+def dumps(record: Any) -> str:
+    def fields(value: Any) -> dict[str, Any]:
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+    return json.dumps({"format": FORMAT, **fields(record)}, default=fields) + "\n"
+
+
+@cache
+def _hints(kind: type) -> dict[str, Any]:
+    return typing.get_type_hints(kind)
+
+
+def _checked(kind: Any, value: Any, where: str) -> Any:
+    """Build the annotated type from plain JSON. Keys that it does not know are ignored."""
+    origin, options = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        return None if value is None else _checked(options[0], value, where)
+    if origin is list and isinstance(value, list):
+        return [_checked(options[0], item, where) for item in value]
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        hints = _hints(kind).items()
+        return kind(**{name: _checked(hint, value.get(name), name) for name, hint in hints})
+    if kind is str and isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    is_number = type(value) is int or (kind is float and type(value) is float)
+    if kind in (int, float) and is_number and abs(value) < 2**63 and math.isfinite(value):
+        return value
+    if origin is typing.Literal and value in options:
+        return value
+    raise Error(f"it is a report whose {where!r} is missing or damaged")
+
+
+def read(path: Path) -> Report:
+    if path.stat().st_size > MAX_BYTES:
+        raise Error(f"it is a report larger than the limit of {MAX_BYTES >> 30} GiB")
+    try:
+        data = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise Error(f"it is cut short, or not valid JSON ({error})") from error
+    if not isinstance(data, dict) or "rows" not in data or type(data.get("format")) is not int:
+        raise Error("it is JSON, but neither a trace from torch_nvtx's recorder nor a report")
+    if data["format"] > FORMAT:
+        raise Error("a newer torch_nvtx wrote it. Upgrade to read it.")
+    report: Report = _checked(Report, data, "report")
+    ranks = {rank.rank for rank in report.ranks}
+    seen: dict[int, int] = {}
+    for row in report.rows:
+        is_placed = row.parent is None or seen.get(row.parent) == row.rank
+        if row.id in seen or row.rank not in ranks or not is_placed:
+            raise Error(f"it is a report whose row {row.id} has no place in the tree")
+        seen[row.id] = row.rank
+    if not ranks:
+        raise Error("it is a report with no ranks")
+    return report

@@ -1,0 +1,117 @@
+"""Reads the SQLite export of an nsys report. It touches no table that holds the environment."""
+
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from ..._errors import Error
+from . import facts
+from .source import BATCH, MAX_EVENTS, Sink
+
+_NVTX, _LAUNCHES = "NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_RUNTIME"
+_GRAPH_NODES = "CUDA_GRAPH_NODE_EVENTS"
+_COPY_NAME = """CASE {copyKind} WHEN 1 THEN '[copy host to device]'
+    WHEN 2 THEN '[copy device to host]' WHEN 8 THEN '[copy on device]' ELSE '[copy]' END"""
+_WORK_NAMES = {
+    "CUPTI_ACTIVITY_KIND_KERNEL": "coalesce({demangledName}, {shortName})",
+    "CUPTI_ACTIVITY_KIND_MEMCPY": _COPY_NAME,
+    "CUPTI_ACTIVITY_KIND_MEMSET": "'[memset]'",
+    "CUPTI_ACTIVITY_KIND_GRAPH_TRACE": "'[graph replay]'",
+}
+
+
+class _Optional(dict[str, str]):
+    """For str.format_map: a column's name, or NULL if the table lacks it."""
+
+    def __missing__(self, column: str) -> str:
+        return "NULL"
+
+
+class _Export:
+    def __init__(self, database: sqlite3.Connection, sink: Sink) -> None:
+        self._database, self._sink = database, sink
+        database.text_factory = bytes  # the C++ takes bytes, and they may not be UTF-8
+        names = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        self._tables = {name.decode(errors="replace") for (name,) in names}
+        if self._tables.isdisjoint({"StringIds", _NVTX, *_WORK_NAMES}):
+            raise Error("it is an SQLite database, but not an export from Nsight Systems")
+        large = self._tables.intersection(
+            {"StringIds", _NVTX, _LAUNCHES, _GRAPH_NODES, *_WORK_NAMES}
+        )
+        self._size = sum(self._number(table, "max(rowid)") or 0 for table in large)
+        self._done = 0
+        if self._size > MAX_EVENTS:
+            raise Error(
+                f"it has {self._size:,} events, and the limit is {MAX_EVENTS:,}. "
+                "Record fewer steps, with --skip and --steps."
+            )
+
+    def _select(self, table: str, columns: str, rest: str = "") -> sqlite3.Cursor:
+        """nsys leaves empty tables out. Columns in braces may be missing too."""
+        if table not in self._tables:
+            return self._database.execute("SELECT 1 WHERE 0")
+        described = self._database.execute(f"PRAGMA table_info({table})")
+        names = [row[1].decode(errors="replace") for row in described]
+        columns = columns.format_map(_Optional(zip(names, names, strict=True)))
+        return self._database.execute(f"SELECT {columns} FROM {table} {rest}")
+
+    def _number(self, table: str, expression: str) -> int | None:
+        (number,) = self._select(table, expression).fetchone() or (None,)
+        return number if isinstance(number, int) else None
+
+    def _feed(self, rows: sqlite3.Cursor, take: Callable[[list[Any]], None]) -> None:
+        while batch := rows.fetchmany(BATCH):
+            take(batch)
+            self._done += len(batch)
+            self._sink.advance(min(self._done / max(self._size, 1), 1))
+
+    def read(self) -> None:
+        matcher = self._sink.matcher
+        matcher.begin_file(self._number("ANALYSIS_DETAILS", "max({duration})"))
+        self._feed(self._select("StringIds", "id, value"), matcher.add_strings)
+        self._read_names()
+        columns = (
+            "eventType, start, end, globalTid, {domainId}, coalesce({text}, {textId}), "
+            "{category}, {uint64Value}"
+        )
+        self._feed(
+            self._select(_NVTX, columns, "WHERE eventType IN (34, 59, 60)"), matcher.add_events
+        )
+        self._feed(self._select(_LAUNCHES, "globalTid, correlationId, start"), matcher.add_launches)
+        nodes = "globalTid, start, graphNodeId, {originalGraphNodeId}"
+        self._feed(self._select(_GRAPH_NODES, nodes), matcher.add_graph_nodes)
+        for table, name in _WORK_NAMES.items():
+            columns = f"globalPid, correlationId, start, end, {name}, {{graphNodeId}}"
+            self._feed(self._select(table, columns), matcher.add_work)
+
+    def _read_names(self) -> None:
+        matcher = self._sink.matcher
+        has_strings = "StringIds" in self._tables
+        if has_strings:
+            rest = "JOIN StringIds ON id = nameId WHERE value GLOB 'pt_autograd*'"
+            for (thread,) in self._select("ThreadNames", "CAST(ifnull(globalTid, 0) AS INT)", rest):
+                matcher.name_autograd_thread(thread)
+        listed = "(SELECT value FROM StringIds WHERE id = {textId})" if has_strings else "NULL"
+        columns = (
+            "eventType, CAST(ifnull(globalTid, 0) AS INT), {domainId}, "
+            f"CAST(coalesce({{text}}, {listed}, '') AS BLOB)"
+        )
+        rows = self._select(_NVTX, columns, "WHERE eventType IN (33, 75) ORDER BY start").fetchall()
+        domains = [row[1:] for row in rows if row[0] == 75]
+        matcher.name_domains(domains)
+        ours = {(at >> 24, domain) for at, domain, name in domains if name == facts.DOMAIN.encode()}
+        for kind, thread, domain, text in rows:
+            if kind == 33 and (thread >> 24, domain) in ours:
+                self._sink.facts[thread % 2**64 >> 24].add(text.decode(errors="replace"))
+
+
+def read(path: Path, sink: Sink) -> None:
+    # As immutable, SQLite takes no lock and writes no journal beside the file.
+    address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
+    try:
+        with closing(sqlite3.connect(address, uri=True)) as database:
+            _Export(database, sink).read()
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+        raise Error(f"it is cut short or damaged ({error}). Copy or export it again.") from error

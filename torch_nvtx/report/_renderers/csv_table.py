@@ -1,0 +1,59 @@
+"""Reports and comparisons for spreadsheets."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+
+from .._analysis.compare import Change, Diff
+from .._model import Cell, Report
+from .._text import printable
+
+_ROW = ("rank", "id", "parent", "domain", "name", "module_class", "slowest_rank")
+_CELL = tuple(field.name for field in fields(Cell) if field.name != "kernels")
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would run a text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _table(header: Sequence[str], records: Iterable[dict[str, object]]) -> str:
+    out = io.StringIO()
+    writer = csv.DictWriter(out, header, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _as_text(value) for key, value in record.items()} for record in records)
+    return out.getvalue()
+
+
+def _records(report: Report) -> Iterator[dict[str, object]]:
+    steps = {rank.rank: rank.steps for rank in report.ranks}
+    for row in report.rows:
+        for phase, cell in row._cells():
+            yield {
+                **{name: getattr(row, name) for name in _ROW},
+                **{name: getattr(cell, name) for name in _CELL},
+                "phase": phase,
+                "steps": steps[row.rank],
+                "top_kernel": cell.kernels[0].name if cell.kernels else None,
+            }
+    for rank in report.ranks:
+        if time := rank.gpu_unattributed_ns:
+            figures = {"gpu_ns": time, "gpu_own_ns": time, "share": time / max(rank.gpu_ns, 1)}
+            yield {"rank": rank.rank, "name": "(in no range)", "steps": rank.steps, **figures}
+
+
+def report(report: Report) -> str:
+    return _table([*_ROW, "phase", "steps", *_CELL, "top_kernel"], _records(report))
+
+
+def diff(diff: Diff) -> str:
+    names = [field.name for field in fields(Change)]
+    records = (
+        {**{name: getattr(change, name) for name in names}, "path": " > ".join(change.path)}
+        for change in diff.changes
+    )
+    return _table(names, records)
