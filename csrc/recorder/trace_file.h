@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -10,7 +12,8 @@ namespace torch_nvtx::recorder {
 //
 // It is written through a shared mapping and closed after every event. So it is whole after a
 // crash or os._exit(), which is how DataLoader workers end, and an event costs no system call.
-// Not thread-safe.
+// It keeps no descriptor open: a program may close those that it does not know, and the number
+// would then belong to a file of the program's own. Not thread-safe.
 class TraceFile {
  public:
   // Creates the file on first use. After an error it says so once and drops all events.
@@ -29,7 +32,7 @@ class TraceFile {
   void unmap();
 
   std::string path_;
-  int descriptor_ = -1;
+  ino_t inode_ = 0;
   bool failed_ = false;
   std::size_t end_ = 0;  // of the last event, in the file
   char* window_ = nullptr;

@@ -31,10 +31,23 @@ class Peers:
         key = hashlib.sha256(repr((os.getuid(), job)).encode()).hexdigest()[:16]
         self._awaited = set(range(self._size)) - {self._rank}
         self._mutex = threading.Lock()
+        self._name = f"torch_nvtx-{key}.lock"
         self._file: int | None = None
+        self._open()
+
+    def _open(self) -> None:
+        self._file = None
         with suppress(OSError):  # then every rank is on its own
-            path = Path(tempfile.gettempdir(), f"torch_nvtx-{key}.lock")
+            path = Path(tempfile.gettempdir(), self._name)
             self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            self._identity = os.fstat(self._file)
+
+    def _reopen_if_closed(self) -> None:
+        """The program may have closed our descriptor, and opened its own file under that number."""
+        with suppress(OSError):
+            if self._file is None or os.path.samestat(os.fstat(self._file), self._identity):
+                return
+        self._open()
 
     def set_busy(self, busy: bool) -> None:
         self._lock(os.F_TLOCK if busy else os.F_ULOCK, _BUSY + os.getpid(), 1)
@@ -50,9 +63,10 @@ class Peers:
 
     def _lock(self, command: int, offset: int, length: int) -> bool:
         """False if another process holds one of these bytes. Length 0 runs to the end."""
-        if self._file is None:
-            return True
         with self._mutex:
+            self._reopen_if_closed()
+            if self._file is None:
+                return True
             try:
                 os.lseek(self._file, offset, os.SEEK_SET)
                 os.lockf(self._file, command, length)
