@@ -5,6 +5,7 @@ LibTorch's autograd has no stable ABI, so a wheel cannot hold this part.
 
 import errno
 import fcntl
+import functools
 import hashlib
 import os
 import runpy
@@ -17,11 +18,11 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 from .._errors import Error
+from . import cache
 
 _PACKAGE = Path(__file__).parents[1]
 _SOURCES = (
@@ -33,6 +34,7 @@ _SOURCES = (
     "python/autograd_module.cpp",
 )
 _LIBRARIES = ["-lc10", "-ltorch_cpu", "-ltorch_python"]
+_FINGERPRINT_BYTES = 1 << 20
 
 # Parsing torch's headers takes most of the time, so the sources compile as two units.
 _UNITS = (
@@ -41,7 +43,7 @@ _UNITS = (
 )
 
 
-@cache
+@functools.cache
 def installed_torch() -> tuple[Path, str]:
     """torch's folder and version, without the seconds that importing it takes."""
     spec = find_spec("torch")
@@ -62,12 +64,6 @@ def source_folder() -> Path:
     """Wheels hold the C++ sources inside the package; a checkout has them beside it."""
     shipped = _PACKAGE / "csrc"
     return shipped if shipped.is_dir() else _PACKAGE.parent / "csrc"
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("TORCH_NVTX_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "torch_nvtx").expanduser()
 
 
 def compiler() -> list[str]:
@@ -100,29 +96,41 @@ def _flags() -> list[str]:
     return [language_standard(), "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-fno-plt"]
 
 
+def _fingerprint(library: Path) -> bytes:
+    """Tells builds of torch apart, without reading hundreds of megabytes.
+
+    The symbols and the linker's build id lie at the ends of the file. Its time would not do: that
+    changes when a container image is exported or unpacked.
+    """
+    size = library.stat().st_size
+    with library.open("rb") as file:
+        start = file.read(_FINGERPRINT_BYTES)
+        file.seek(max(size - _FINGERPRINT_BYTES, 0))
+        return b"%d" % size + start + file.read()
+
+
 def library_path() -> Path:
     """Where the library for these sources, this Python and this very torch is cached."""
     torch, version = installed_torch()
-    # Builds from source share a version number, so the library file itself is part of the key.
-    libtorch = (torch / "lib" / "libtorch_cpu.so").stat()
     abi = sysconfig.get_config_var("SOABI")
-    facts = (_flags(), _UNITS, abi, version, libtorch.st_size, libtorch.st_mtime_ns)
-    key = hashlib.sha256(repr(facts).encode())
+    key = hashlib.sha256(repr((_flags(), _UNITS, abi, version)).encode())
+    # Builds from source share a version number, so the library file itself is part of the key.
+    key.update(_fingerprint(torch / "lib" / "libtorch_cpu.so"))
     for pattern in _SOURCES:
         for path in sorted(source_folder().glob(pattern)):
             key.update(path.read_bytes())
-    return cache_folder() / f"torch-{version}-{key.hexdigest()[:16]}" / "_autograd.so"
+    return cache.library_path(f"torch-{version}-{key.hexdigest()[:16]}")
 
 
 def build() -> Path:
-    """Return the cached library, compiling it first if need be."""
+    """Return the cached library, compiling it first if it is missing or damaged."""
     try:
         library = library_path()
-        if not library.is_file():
+        if not cache.is_whole(library):
             _build_once(library)
     except OSError as error:
         raise Error(
-            f"the autograd extension could not be built in {cache_folder()}: {error}. "
+            f"the autograd extension could not be built: {error}. "
             "Set TORCH_NVTX_CACHE to a writable folder."
         ) from error
     return library
@@ -145,12 +153,11 @@ def _build_once(library: Path) -> None:
         flush=True,
     )
     with _exclusive(folder):
-        if library.is_file():
+        if cache.is_whole(library):
             return
         with tempfile.TemporaryDirectory(prefix="building-", dir=folder) as private:
             built = _compile(command, Path(private), log=folder / "build.log")
-            with built.open("rb") as file:
-                os.fsync(file.fileno())
+            cache.seal(built)
             built.replace(library)
 
 

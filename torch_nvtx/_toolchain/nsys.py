@@ -14,11 +14,11 @@ def find_nsys() -> str | None:
     chosen = os.environ.get("TORCH_NVTX_NSYS")
     if not chosen:
         return shutil.which("nsys")
-    if (found := shutil.which(Path(chosen).expanduser())) is None:
+    if (found := shutil.which(os.path.expanduser(chosen))) is None:  # noqa: PTH111
         raise Error(
             f"TORCH_NVTX_NSYS names {chosen!r}, which is not a program. Correct or unset it."
         )
-    return str(found)
+    return found
 
 
 def run_nsys(nsys: str, *arguments: str) -> subprocess.CompletedProcess[str]:

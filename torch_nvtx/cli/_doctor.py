@@ -1,13 +1,12 @@
 """Check torch, the compiler, the headers, the cache, nsys and the GPU."""
 
 import argparse
-import os
 import shlex
 import subprocess
 from collections.abc import Callable
 
 from .._errors import Error
-from .._toolchain import build
+from .._toolchain import build, cache
 from .._toolchain.nsys import HOW_TO_INSTALL_NSYS, find_nsys, run_nsys
 from ..report._text import printable
 
@@ -38,14 +37,22 @@ def _headers() -> str:
     return f"Python's in {folders[0]}, torch's in {folders[1]}"
 
 
+def _is_built() -> bool:
+    try:
+        return cache.is_whole(build.library_path())
+    except (Error, OSError):
+        return False
+
+
 def _cache() -> str:
     library = build.library_path()
-    if library.is_file():
+    if cache.is_whole(library):
         return f"the extension is built, in {library.parent}"
-    existing = next(folder for folder in library.parents if folder.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise Error(f"{existing} is not a writable folder. Set TORCH_NVTX_CACHE to one.")
-    return f"{build.cache_folder()} is writable. Run `torch-nvtx build` to fill it ahead of time."
+    if not cache.can_be_written(library):
+        raise Error(f"{library.parent} cannot be written. Set TORCH_NVTX_CACHE to another folder.")
+    if library.exists():
+        raise Error(f"{library} is damaged. Run `torch-nvtx build` to replace it.")
+    return f"{library.parents[1]} is writable. Run `torch-nvtx build` to fill it ahead of time."
 
 
 def _nsys_version() -> str:
@@ -69,14 +76,13 @@ def _gpu() -> str:
     return ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
 
 
-# Each with whether gradient ranges need it.
-_CHECKS: dict[str, tuple[Callable[[], str], bool]] = {
-    "torch": (_torch, True),
-    "compiler": (_compiler, True),
-    "headers": (_headers, True),
-    "cache": (_cache, True),
-    "nsys": (_nsys_version, False),
-    "GPU": (_gpu, False),
+_CHECKS: dict[str, Callable[[], str]] = {
+    "torch": _torch,
+    "compiler": _compiler,
+    "headers": _headers,
+    "cache": _cache,
+    "nsys": _nsys_version,
+    "GPU": _gpu,
 }
 
 
@@ -86,11 +92,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     code = 0
-    for name, (check, is_needed) in _CHECKS.items():
+    # What gradient ranges need. An image may hold the built extension and no compiler.
+    needed = {"torch", "cache"} if _is_built() else {"torch", "cache", "compiler", "headers"}
+    for name, check in _CHECKS.items():
         try:
             verdict, text = "ok", check()
         except (Error, OSError) as error:
-            verdict, text = "FAIL" if is_needed else "warn", str(error)
-            code |= is_needed
+            verdict, text = "FAIL" if name in needed else "warn", str(error)
+            code |= name in needed
         print(f"{verdict:<5} {name:<9} {printable(text)}", flush=True)
     return code
