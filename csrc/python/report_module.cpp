@@ -42,7 +42,7 @@ class Fields {
       return std::nullopt;
     }
     if (!PyLong_Check(field)) {
-      throw Refusal("it holds something else where a whole number belongs");
+      throw BadProfile("it holds something else where a whole number belongs");
     }
     return static_cast<std::int64_t>(PyLong_AsUnsignedLongLongMask(field));
   }
@@ -140,14 +140,14 @@ class Matcher {
         throw py::index_error("no such process");
       }
     }
-    const Selection selection = select(timeline_, processes, whole);
+    const Coverage coverage = choose_coverage(timeline_, processes, whole);
     const auto is_operator = [](const Range& range) {
       return range.role == Role::kOperator || range.role == Role::kEngine;
     };
-    operators |= std::all_of(selection.ranges.begin(), selection.ranges.end(), is_operator);
-    const Attribution found = attribute(timeline_, selection, operators);
-    const Idle idle = measure_idle(selection);
-    const std::size_t steps = selection.step_ends.size();
+    operators |= std::all_of(coverage.ranges.begin(), coverage.ranges.end(), is_operator);
+    const Attribution found = attribute(timeline_, coverage, operators);
+    const Idle idle = measure_idle(coverage);
+    const std::size_t steps = coverage.step_ends.size();
 
     py::list rows;
     for (const Row& row : found.tree.rows) {
@@ -158,7 +158,7 @@ class Matcher {
       const auto parent = row.parent == kNone ? std::nullopt : std::optional(row.parent);
       rows.append(py::make_tuple(parent, decoded(row.domain), decoded(row.name), cells));
     }
-    const LeftOut& left_out = selection.left_out;
+    const LeftOut& left_out = coverage.left_out;
     return py::dict("rows"_a = rows, "steps"_a = steps, "wall"_a = idle.wall,
                     "everything"_a = describe(found.everything, steps),
                     "unattributed"_a = describe(found.unattributed, steps),
@@ -227,7 +227,7 @@ class Matcher {
 
 PYBIND11_MODULE(_match, module) {
   using torch_nvtx::report::Matcher;
-  py::register_local_exception<torch_nvtx::report::Refusal>(module, "Refusal");
+  py::register_local_exception<torch_nvtx::report::BadProfile>(module, "BadProfile");
   module.attr("TOP_KERNELS") = torch_nvtx::report::kTopKernels;
   py::class_<Matcher>(module, "Matcher")
       .def(py::init())

@@ -28,13 +28,13 @@ Phase phase_of(const Range& paired) {
 // Walks through the ranges and launches of a rank in the order of time.
 class Sweep {
  public:
-  Sweep(const Timeline& timeline, const Selection& selection, bool operators)
+  Sweep(const Timeline& timeline, const Coverage& coverage, bool operators)
       : timeline_(timeline),
-        selection_(selection),
+        coverage_(coverage),
         operators_(operators),
-        placed_(selection.ranges.size()) {
+        placed_(coverage.ranges.size()) {
     std::unordered_map<Index, std::vector<Span>> busy;
-    for (const Range& range : selection.ranges) {
+    for (const Range& range : coverage.ranges) {
       const Thread& thread = timeline.threads[range.thread];
       ProcessState& process = processes_[thread.process];
       if (threads_.try_emplace(range.thread).second && thread.is_caller) {
@@ -51,9 +51,9 @@ class Sweep {
   }
 
   Attribution run() {
-    const auto& ranges = selection_.ranges;
+    const auto& ranges = coverage_.ranges;
     Index next = 0;
-    for (const Work& work : selection_.work) {
+    for (const Work& work : coverage_.work) {
       for (; next < ranges.size() && ranges[next].start <= work.launch.time; ++next) {
         enter(next);
       }
@@ -74,7 +74,7 @@ class Sweep {
 
   // What happens between two steps belongs to the later one.
   void reach(Time time) {
-    const auto& ends = selection_.step_ends;
+    const auto& ends = coverage_.step_ends;
     while (step_ + 1 < ends.size() && ends[step_] <= time) {
       ++step_;
     }
@@ -148,7 +148,7 @@ class Sweep {
   }
 
   void enter(Index index) {
-    const Range& range = selection_.ranges[index];
+    const Range& range = coverage_.ranges[index];
     reach(range.start);
     ThreadState& state = advance(range.thread, range.start);
     if (range.role == Role::kCommunication) {
@@ -186,14 +186,14 @@ class Sweep {
 
   // Finds the range's cell and counts the call.
   Open place(Index index, const std::optional<Open>& parent) {
-    const Range& range = selection_.ranges[index];
+    const Range& range = coverage_.ranges[index];
     Tree& tree = result_.tree;
     const Index above = parent ? parent->row : kNone;
     Open open{range.start, range.end, kNone, kForward, index};
     bool is_new = true;
     if (is_paired(range)) {
-      Call unpaired;
-      Call& call = range.number ? process_of(range.thread).calls[*range.number] : unpaired;
+      PairedRange unpaired;
+      PairedRange& call = range.number ? process_of(range.thread).calls[*range.number] : unpaired;
       is_new = call.row == kNone;
       if (is_new) {
         call.row = row_of_call(range, above);
@@ -271,8 +271,8 @@ class Sweep {
 
   void push(const Open& open, ThreadState& state) {
     if (state.open.size() >= 2 * kMaxNesting) {
-      throw Refusal("a thread has more ranges open at once than the limit of " +
-                    std::to_string(2 * kMaxNesting));
+      throw BadProfile("a thread has more ranges open at once than the limit of " +
+                       std::to_string(2 * kMaxNesting));
     }
     Cell& cell = cell_of(open);
     cell.ran = true;
@@ -366,7 +366,7 @@ class Sweep {
   }
 
   const Timeline& timeline_;
-  const Selection& selection_;
+  const Coverage& coverage_;
   bool operators_;
   std::vector<Placed> placed_;  // for each range
   std::unordered_map<Index, ThreadState> threads_;
@@ -379,8 +379,8 @@ class Sweep {
 
 }  // namespace
 
-Attribution attribute(const Timeline& timeline, const Selection& selection, bool operators) {
-  return Sweep(timeline, selection, operators).run();
+Attribution attribute(const Timeline& timeline, const Coverage& coverage, bool operators) {
+  return Sweep(timeline, coverage, operators).run();
 }
 
 }  // namespace torch_nvtx::report

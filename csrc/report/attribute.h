@@ -1,7 +1,7 @@
 // Gives each range its row, and each piece of GPU work to the ranges around its launch.
 #pragma once
 
-#include "report/selection.h"
+#include "report/coverage.h"
 #include "report/timeline.h"
 #include "report/tree.h"
 
@@ -15,6 +15,6 @@ struct Attribution {
 };
 
 // With `operators`, PyTorch's operator ranges are rows too.
-Attribution attribute(const Timeline& timeline, const Selection& selection, bool operators);
+Attribution attribute(const Timeline& timeline, const Coverage& coverage, bool operators);
 
 }  // namespace torch_nvtx::report

@@ -15,21 +15,21 @@ void widen(Span& hull, const Items& items) {
 
 }  // namespace
 
-Idle measure_idle(const Selection& selection) {
+Idle measure_idle(const Coverage& coverage) {
   Span working{kLatest, kEarliest};
-  widen(working, selection.work);
+  widen(working, coverage.work);
   Span everything = working;
-  widen(everything, selection.ranges);
-  const bool has_steps = !selection.steps.empty();
+  widen(everything, coverage.ranges);
+  const bool has_steps = !coverage.steps.empty();
   Idle idle;
-  idle.wall = (has_steps ? selection.steps : Spans({everything})).length();
-  if (selection.work.empty()) {
+  idle.wall = (has_steps ? coverage.steps : Spans({everything})).length();
+  if (coverage.work.empty()) {
     return idle;
   }
 
-  const Spans watched = has_steps ? selection.steps : Spans({working});
+  const Spans watched = has_steps ? coverage.steps : Spans({working});
   idle.watched = watched.length();
-  std::vector<Work> work = selection.work;
+  std::vector<Work> work = coverage.work;
   std::sort(work.begin(), work.end(),
             [](const Work& a, const Work& b) { return a.start < b.start; });
   // What follows the last work is spent on the CPU, like the time before a late launch.
@@ -39,7 +39,7 @@ Idle measure_idle(const Selection& selection) {
     if (next.start > busy_until) {
       const Span gap{busy_until, next.start};
       const Time total = watched.overlap(gap);
-      const Time for_data = std::min(total, selection.data_waits.overlap(gap));
+      const Time for_data = std::min(total, coverage.data_waits.overlap(gap));
       const bool is_late = next.launch.thread != kNone && next.launch.time > gap.start;
       idle.total += total;
       idle.for_data += for_data;

@@ -1,7 +1,7 @@
 // How long a rank's GPUs had nothing to do, and why.
 #pragma once
 
-#include "report/selection.h"
+#include "report/coverage.h"
 
 namespace torch_nvtx::report {
 
@@ -13,6 +13,6 @@ struct Idle {
   Time for_launches = 0;  // the next piece of work had not been launched yet
 };
 
-Idle measure_idle(const Selection& selection);
+Idle measure_idle(const Coverage& coverage);
 
 }  // namespace torch_nvtx::report

@@ -30,14 +30,14 @@ struct ThreadState {
   std::unordered_map<std::uint64_t, Index> creators;  // as in ProcessState, but during backward
 };
 
-struct Call {
+struct PairedRange {
   Index row = kNone;
   bool has_backward = false;
 };
 
 struct ProcessState {
-  std::unordered_map<std::uint64_t, Call> calls;      // by sequence id
-  std::unordered_map<std::uint64_t, Index> creators;  // by `seq`: the range around the operator
+  std::unordered_map<std::uint64_t, PairedRange> calls;  // by sequence id
+  std::unordered_map<std::uint64_t, Index> creators;     // by `seq`: the range around the operator
   std::vector<Index> callers;
   Spans engine_busy;
   bool has_gradients = false;

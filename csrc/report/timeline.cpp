@@ -152,7 +152,7 @@ void Timeline::add_work(std::uint64_t process, std::optional<std::int64_t> corre
                         std::optional<std::int64_t> graph_node) {
   if (!is_span(work.start, work.end)) {
     if (!is_time(work.start)) {
-      throw Refusal("it holds GPU work with an impossible time");
+      throw BadProfile("it holds GPU work with an impossible time");
     }
     work.end = work.start;  // CUPTI gives no end for work that was still running
   }

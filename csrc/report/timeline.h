@@ -24,7 +24,7 @@ inline constexpr Time kLatest = std::numeric_limits<Time>::max() / 4;
 inline constexpr Time kEarliest = -kLatest;
 
 // The profile is past a stated limit, or holds what no profiler writes.
-struct Refusal : std::runtime_error {
+struct BadProfile : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 

@@ -13,7 +13,7 @@ void Measure::add(Time time, std::size_t step) {
   }
   in_step_ += time;
   if (__builtin_add_overflow(total_, time, &total_) || total_ > kLatest) {
-    throw Refusal("its times add up to more than 70 years");
+    throw BadProfile("its times add up to more than 70 years");
   }
 }
 
@@ -30,11 +30,11 @@ Index Tree::child(Index parent, Index domain, Index name) {
   if (is_new) {
     const std::size_t depth = parent == kNone ? 1 : rows[parent].depth + 1;
     if (depth > kMaxNesting) {
-      throw Refusal("its ranges nest deeper than the limit of " + std::to_string(kMaxNesting));
+      throw BadProfile("its ranges nest deeper than the limit of " + std::to_string(kMaxNesting));
     }
     if (rows.size() == kMaxRows) {
-      throw Refusal("it has more rows than the limit of " + std::to_string(kMaxRows) +
-                    "; keep counters out of range names");
+      throw BadProfile("it has more rows than the limit of " + std::to_string(kMaxRows) +
+                       "; keep counters out of range names");
     }
     rows.push_back({parent, domain, name, depth, {}});
   }

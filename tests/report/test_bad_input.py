@@ -114,6 +114,22 @@ def test_files_saved_again_by_an_editor(tmp_path, original):
     assert report.read(saved) == report.read(clean)
 
 
+def test_a_trace_with_complete_events_and_its_keys_in_another_order(tmp_path):
+    original, events, begun = json.loads(TRACE), [], {}
+    for event in original.pop("traceEvents"):
+        if event["ph"] == "E":
+            start = begun[event["cat"]].pop()
+            start.update(ph="X", dur=event["ts"] - start["ts"])
+            continue
+        events.append(event)
+        if event["ph"] == "B":
+            begun.setdefault(event["cat"], []).append(event)
+    events.append({"ph": "C", "pid": 1, "name": "a counter", "ts": 0})
+    saved = {"notes": "x" * 100_000, "traceEvents": events, **original}
+    (path := tmp_path / "saved.json").write_text(json.dumps(saved))
+    assert report.read(path) == report.read(ROOT / "tests/stored/trace-1.json")
+
+
 def test_a_trace_whose_whole_numbers_were_given_points(tmp_path):
     (path := tmp_path / "saved.json").write_text(json.dumps(json.loads(TRACE, parse_int=float)))
     assert report.read(path) == report.read(ROOT / "tests/stored/trace-1.json")

@@ -3,7 +3,7 @@ from typing import Any, final
 
 TOP_KERNELS: int
 
-class Refusal(Exception): ...
+class BadProfile(Exception): ...
 
 _Rows = list[tuple[Any, ...]]
 

@@ -99,7 +99,7 @@ class Rank:
         return time / max(self.steps, 1)
 
     def _whole(self, clock: Clock) -> int:
-        """What shares are shares of."""
+        """The total that a row's share is a fraction of."""
         return self.gpu_ns if clock == "gpu" else self.wall_ns
 
 

@@ -9,7 +9,7 @@ from ..._errors import Error
 from .._match import Matcher
 from .._model import Cell, Clock, Kernel, Rank, Report, Row
 from .._readers.facts import Facts
-from .._readers.source import Progress, Sink
+from .._readers.source import FileContents, OnProgress
 from . import tree
 from .notes import notes_about
 
@@ -24,9 +24,11 @@ class _Group:
         self.classes.update(facts.classes)
 
 
-def _group_by_rank(matcher: Matcher, sinks: list[Sink], notes: list[str]) -> dict[int, _Group]:
+def _group_by_rank(
+    matcher: Matcher, files: list[FileContents], notes: list[str]
+) -> dict[int, _Group]:
     found = sorted(matcher.finish(), key=lambda process: process[1:3])
-    processes = [(index, sinks[file].facts[id_], leads) for index, file, id_, leads in found]
+    processes = [(index, files[file].facts[id_], leads) for index, file, id_, leads in found]
     if not processes:
         raise Error("it holds no NVTX ranges and no GPU work. Record with `-t cuda,nvtx`.")
     has_leaders = any(leads for _, _, leads in processes)
@@ -84,10 +86,10 @@ def _add_shares(report: Report) -> None:
 
 
 def build(
-    matcher: Matcher, sinks: list[Sink], ops: bool, whole: bool, progress: Progress
+    matcher: Matcher, files: list[FileContents], ops: bool, whole: bool, progress: OnProgress
 ) -> Report:
-    notes = [note for sink in sinks for note in sink.notes]
-    groups = _group_by_rank(matcher, sinks, notes)
+    notes = [note for contents in files for note in contents.notes]
+    groups = _group_by_rank(matcher, files, notes)
     matched = {}
     for done, (number, group) in enumerate(groups.items()):
         progress("Matching work to ranges", done / len(groups))
@@ -106,7 +108,7 @@ def build(
             place = len(rows), above, number
             rows.append(Row(*place, domain, name, module_class, forward, recompute, backward))
     ranks = [_rank(number, found) for number, found in matched.items()]
-    notes += notes_about(matched, has_gpu, all(sink.is_recorders for sink in sinks))
+    notes += notes_about(matched, has_gpu, all(contents.from_recorder for contents in files))
     report = Report(
         steps=max(rank.steps for rank in ranks),
         gpu_ns=sum(rank.gpu_ns for rank in ranks),

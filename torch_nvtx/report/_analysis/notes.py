@@ -16,7 +16,7 @@ _IDLE_CAUSES = {
 
 
 def notes_about(
-    matched: dict[int, dict[str, Any]], has_gpu: bool, is_recorders: bool
+    matched: dict[int, dict[str, Any]], has_gpu: bool, from_recorder: bool
 ) -> Iterator[str]:
     def total(key: str) -> int:
         return sum(found[key] for found in matched.values())
@@ -24,7 +24,7 @@ def notes_about(
     def most(key: str) -> int:
         return max(int(found[key]) for found in matched.values())
 
-    if not has_gpu and is_recorders:
+    if not has_gpu and from_recorder:
         yield "CPU time only: the built-in recorder cannot see the GPU. Use nsys for GPU time."
     elif not has_gpu:
         yield "CPU time only: the profile holds no GPU work. None ran, or CUDA was not traced."

@@ -1,4 +1,4 @@
-"""Reads what torch_nvtx/_facts.py stated about a process."""
+"""Reads what torch_nvtx/_session/metadata.py stated about a process."""
 
 import re
 from dataclasses import dataclass, field

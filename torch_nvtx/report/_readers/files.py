@@ -10,10 +10,10 @@ from pathlib import Path
 from ..._errors import Error
 from ..._toolchain import nsys
 from .._analysis import assemble
-from .._match import Matcher, Refusal
+from .._match import BadProfile, Matcher
 from .._model import Report
 from . import json_report, nsys_export, recorder_trace
-from .source import Progress, Sink
+from .source import FileContents, OnProgress, mapped
 
 _SQLITE = b"SQLite format 3\0"
 _NSYS_REPORT = b"NVIDIA Tegra Profiler Report"
@@ -24,7 +24,7 @@ _ARCHIVES = (b"\x1f\x8b", b"\xfd7zXZ", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"BZh
 def _blaming(name: object) -> Iterator[None]:
     try:
         yield
-    except (Error, Refusal) as error:
+    except (Error, BadProfile) as error:
         raise Error(f"{name}: {error}") from error
     except OSError as error:
         raise Error(f"{name}: {error.strerror or error}") from error
@@ -57,31 +57,32 @@ def _format_of(path: Path) -> str:
     text = head.decode(json.detect_encoding(head), errors="replace").lstrip()
     if not text.startswith("{"):
         raise Error("it is not a .nsys-rep, its SQLite export, a recorder's trace or a JSON report")
-    if '"traceEvents"' in text.partition('"rows"')[0]:
-        if b"\0" in head[:4]:
-            raise Error("this trace was saved as UTF-16 or UTF-32. Save it as UTF-8.")
+    if b"\0" in head[:4] and '"traceEvents"' in text.partition('"rows"')[0]:
+        raise Error("this trace was saved as UTF-16 or UTF-32. Save it as UTF-8.")
+    if path.stat().st_size > recorder_trace.MAX_BYTES:  # refused unread, whichever it is
         return "trace"
-    return "report"
+    with mapped(path) as content:
+        return "trace" if recorder_trace.is_trace(content) else "report"
 
 
-def _load(path: Path, kind: str, matcher: Matcher, progress: Progress) -> Sink:
-    sink = Sink(matcher, lambda done: progress(f"Reading {path.name}", done))
+def _load(path: Path, kind: str, matcher: Matcher, progress: OnProgress) -> FileContents:
+    contents = FileContents(matcher, lambda done: progress(f"Reading {path.name}", done))
     if kind == "trace":
-        recorder_trace.read(path, sink)
+        recorder_trace.read(path, contents)
     elif kind == "sqlite":
-        nsys_export.read(path, sink)
+        nsys_export.read(path, contents)
     else:
         progress(f"Exporting {path.name} with nsys", 0)
         with tempfile.TemporaryDirectory(prefix="torch_nvtx-") as folder:
-            nsys_export.read(nsys.export(path, Path(folder)), sink)
-    return sink
+            nsys_export.read(nsys.export(path, Path(folder)), contents)
+    return contents
 
 
 def read(
     *paths: str | os.PathLike[str],
     ops: bool = False,
     whole: bool = False,
-    progress: Progress | None = None,
+    progress: OnProgress | None = None,
 ) -> Report:
     """Read the profiles of one run. Raises Error, naming the file and the cause.
 
@@ -104,15 +105,15 @@ def read(
                 seen.add(path.resolve())
                 kinds[path] = kind
 
-    matcher, sinks = Matcher(), []
+    matcher, files = Matcher(), []
     for path, kind in kinds.items():
         with _blaming(path):
             if kind != "report":
-                sinks.append(_load(path, kind, matcher, progress))
+                files.append(_load(path, kind, matcher, progress))
                 continue
             report = json_report.read(path)
             if len(kinds) > 1:
                 raise Error("a JSON report cannot be merged with other files")
             return report
     with _blaming(", ".join(os.fspath(path) for path in paths)):
-        return assemble.build(matcher, sinks, ops, whole, progress)
+        return assemble.build(matcher, files, ops, whole, progress)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._errors import Error
 from . import facts
-from .source import BATCH, MAX_EVENTS, Sink
+from .source import BATCH, MAX_EVENTS, FileContents
 
 _NVTX, _LAUNCHES = "NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_RUNTIME"
 _GRAPH_NODES = "CUDA_GRAPH_NODE_EVENTS"
@@ -30,8 +30,8 @@ class _Optional(dict[str, str]):
 
 
 class _Export:
-    def __init__(self, database: sqlite3.Connection, sink: Sink) -> None:
-        self._database, self._sink = database, sink
+    def __init__(self, database: sqlite3.Connection, contents: FileContents) -> None:
+        self._database, self._contents = database, contents
         database.text_factory = bytes  # the C++ takes bytes, and they may not be UTF-8
         names = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
         self._tables = {name.decode(errors="replace") for (name,) in names}
@@ -65,10 +65,10 @@ class _Export:
         while batch := rows.fetchmany(BATCH):
             take(batch)
             self._done += len(batch)
-            self._sink.advance(min(self._done / max(self._size, 1), 1))
+            self._contents.advance(min(self._done / max(self._size, 1), 1))
 
     def read(self) -> None:
-        matcher = self._sink.matcher
+        matcher = self._contents.matcher
         matcher.begin_file(self._number("ANALYSIS_DETAILS", "max({duration})"))
         self._feed(self._select("StringIds", "id, value"), matcher.add_strings)
         self._read_names()
@@ -87,7 +87,7 @@ class _Export:
             self._feed(self._select(table, columns), matcher.add_work)
 
     def _read_names(self) -> None:
-        matcher = self._sink.matcher
+        matcher = self._contents.matcher
         has_strings = "StringIds" in self._tables
         if has_strings:
             rest = "JOIN StringIds ON id = nameId WHERE value GLOB 'pt_autograd*'"
@@ -104,14 +104,14 @@ class _Export:
         ours = {(at >> 24, domain) for at, domain, name in domains if name == facts.DOMAIN.encode()}
         for kind, thread, domain, text in rows:
             if kind == 33 and (thread >> 24, domain) in ours:
-                self._sink.facts[thread % 2**64 >> 24].add(text.decode(errors="replace"))
+                self._contents.facts[thread % 2**64 >> 24].add(text.decode(errors="replace"))
 
 
-def read(path: Path, sink: Sink) -> None:
+def read(path: Path, contents: FileContents) -> None:
     # As immutable, SQLite takes no lock and writes no journal beside the file.
     address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
     try:
         with closing(sqlite3.connect(address, uri=True)) as database:
-            _Export(database, sink).read()
+            _Export(database, contents).read()
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
         raise Error(f"it is cut short or damaged ({error}). Copy or export it again.") from error

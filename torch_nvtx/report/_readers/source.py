@@ -1,8 +1,10 @@
 """What the readers of all formats share."""
 
+import mmap
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from .._match import Matcher
 from .facts import Facts
@@ -11,15 +13,21 @@ MAX_EVENTS = 50_000_000
 BATCH = 20_000
 
 # Called with a description of the work and the fraction that is done.
-Progress = Callable[[str, float], None]
+OnProgress = Callable[[str, float], None]
 
 
 @dataclass
-class Sink:
-    """Takes one file's contents."""
+class FileContents:
+    """Where a reader puts what it finds in one file."""
 
     matcher: Matcher
     advance: Callable[[float], None]
     facts: defaultdict[int, Facts] = field(default_factory=lambda: defaultdict(Facts))
     notes: list[str] = field(default_factory=list)
-    is_recorders: bool = False
+    from_recorder: bool = False
+
+
+def mapped(path: Path) -> mmap.mmap:
+    """The file's bytes, to search through without reading them all into memory."""
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -1,4 +1,4 @@
-#include "report/selection.h"
+#include "report/coverage.h"
 
 #include <algorithm>
 #include <map>
@@ -200,9 +200,9 @@ std::vector<Time> ends_of_main_steps(const std::vector<Range>& ranges) {
   return ends;
 }
 
-class Selector {
+class CoverageChooser {
  public:
-  Selector(const Timeline& timeline, const std::vector<Index>& processes, bool whole)
+  CoverageChooser(const Timeline& timeline, const std::vector<Index>& processes, bool whole)
       : timeline_(timeline), whole_(whole) {
     window_ = whole ? Spans() : find_windows(timeline, processes);
     has_window_ = !window_.empty();
@@ -214,14 +214,14 @@ class Selector {
     }
   }
 
-  Selection finish() {
-    auto& ranges = selection_.ranges;
+  Coverage finish() {
+    auto& ranges = coverage_.ranges;
     if (!std::is_sorted(ranges.begin(), ranges.end(), opens_before)) {
       std::stable_sort(ranges.begin(), ranges.end(), opens_before);
     }
-    std::sort(selection_.work.begin(), selection_.work.end(),
+    std::sort(coverage_.work.begin(), coverage_.work.end(),
               [](const Work& a, const Work& b) { return a.launch.time < b.launch.time; });
-    selection_.step_ends = ends_of_main_steps(ranges);
+    coverage_.step_ends = ends_of_main_steps(ranges);
     std::vector<Span> steps;
     std::vector<Span> waits;
     for (const Range& range : ranges) {
@@ -232,9 +232,9 @@ class Selector {
         waits.push_back({range.start, range.end});
       }
     }
-    selection_.steps = selection_.step_ends.empty() ? Spans() : Spans(std::move(steps));
-    selection_.data_waits = Spans(std::move(waits));
-    return std::move(selection_);
+    coverage_.steps = coverage_.step_ends.empty() ? Spans() : Spans(std::move(steps));
+    coverage_.data_waits = Spans(std::move(waits));
+    return std::move(coverage_);
   }
 
  private:
@@ -251,7 +251,7 @@ class Selector {
     // With no complete step, what an incomplete one holds is all there is to show.
     const bool keep_all = whole_ || complete.empty();
     const Spans incomplete(keep_all ? std::vector<Span>() : steps.incomplete());
-    LeftOut& left_out = selection_.left_out;
+    LeftOut& left_out = coverage_.left_out;
     left_out.incomplete_steps += whole_ ? 0 : steps.worth_a_note();
     left_out.compiling_steps += whole_ ? 0 : steps.compiling();
     // A step on another thread may be complete meanwhile.
@@ -272,7 +272,7 @@ class Selector {
       } else if (span.start > span.end) {
         ++left_out.ranges_outside_window;
       } else if (is_step ? whole_ || counted.count(&range) > 0 : !is_left_out(span.start)) {
-        Range& kept = selection_.ranges.emplace_back(range);
+        Range& kept = coverage_.ranges.emplace_back(range);
         kept.start = span.start;
         kept.end = span.end;
       }
@@ -284,9 +284,9 @@ class Selector {
   void add_work(const Process& process, Predicate is_left_out) {
     for (const Work& work : process.work) {
       if (window_.contains(work.launch.time) && !is_left_out(work.launch.time)) {
-        selection_.work.push_back(work);
+        coverage_.work.push_back(work);
       } else {
-        selection_.left_out.gpu += work.end - work.start;
+        coverage_.left_out.gpu += work.end - work.start;
       }
     }
   }
@@ -295,13 +295,14 @@ class Selector {
   bool whole_;
   bool has_window_ = false;
   Spans window_;
-  Selection selection_;
+  Coverage coverage_;
 };
 
 }  // namespace
 
-Selection select(const Timeline& timeline, const std::vector<Index>& processes, bool whole) {
-  return Selector(timeline, processes, whole).finish();
+Coverage choose_coverage(const Timeline& timeline, const std::vector<Index>& processes,
+                         bool whole) {
+  return CoverageChooser(timeline, processes, whole).finish();
 }
 
 }  // namespace torch_nvtx::report

@@ -18,7 +18,7 @@ struct LeftOut {
   Time gpu = 0;
 };
 
-struct Selection {
+struct Coverage {
   std::vector<Range> ranges;  // in the order that they open
   std::vector<Work> work;     // in the order of launch
   std::vector<Time> step_ends;
@@ -28,6 +28,6 @@ struct Selection {
 };
 
 // The processes must have been classified. With `whole`, only unclosed ranges are left out.
-Selection select(const Timeline& timeline, const std::vector<Index>& processes, bool whole);
+Coverage choose_coverage(const Timeline& timeline, const std::vector<Index>& processes, bool whole);
 
 }  // namespace torch_nvtx::report
