@@ -3,9 +3,7 @@
 import argparse
 import io
 import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -13,9 +11,8 @@ from .. import report
 from .._errors import Error
 from ..report._analysis.views import VIEWS
 from ..report._text import printable
-
-# Work that is over sooner than this shows no progress.
-_QUIET_SECONDS = 2.0
+from ._overwriting import write_whole
+from ._progress import progress_bar
 
 
 def say(message: str) -> None:
@@ -81,43 +78,13 @@ def deliver(path: Path | None, format: str, write: Callable[[TextIO], None]) -> 
         write(sys.stdout)
         return
     text = io.StringIO()
-    write(text)  # first, so that a failure leaves the old file
+    write(text)
     try:
-        path.write_text(text.getvalue(), encoding="utf-8")
+        write_whole(path, text.getvalue().encode())
     except OSError as error:
         raise Error(f"{path}: {error.strerror}") from error
 
 
-@contextmanager
-def _progress() -> Iterator[Callable[[str, float], None]]:
-    """One line that is rewritten on a terminal, and a line every few seconds elsewhere."""
-    is_live, shown, line, finished = sys.stderr.isatty(), False, "", threading.Event()
-
-    def note(what: str, done: float) -> None:
-        nonlocal line
-        line = f"torch-nvtx: {printable(what)}" + (f" ({done:.0%})" if done else "")
-
-    # A thread, because nsys's export reports nothing until it is over.
-    def show() -> None:
-        nonlocal shown
-        wait = _QUIET_SECONDS
-        while not finished.wait(wait):
-            if line:
-                sys.stderr.write(f"\r\x1b[K{line}" if is_live else f"{line}\n")
-                sys.stderr.flush()
-                shown, wait = True, 0.1 if is_live else 5
-
-    thread = threading.Thread(target=show)
-    thread.start()
-    try:
-        yield note
-    finally:
-        finished.set()
-        thread.join()
-        if is_live and shown:
-            sys.stderr.write("\r\x1b[K")
-
-
 def read(paths: Sequence[Path], ops: bool, whole: bool) -> report.Report:
-    with _progress() as progress:
+    with progress_bar() as progress:
         return report.read(*paths, ops=ops, whole=whole, progress=progress)

@@ -13,12 +13,13 @@ from .._errors import Error
 from .._toolchain import build
 from .._toolchain.nsys import HOW_TO_INSTALL_NSYS, find_nsys
 from ..record._backends import Backend, Nsys, Recorder
-from ..record._plan import Plan, Progress
+from ..record._plan import JobStatus, Plan
 from ..record._run import run as run_command
 from ..report._renderers.render import write
 from ..report._text import counted
 from . import _output
 from ._output import say, whole_number
+from ._overwriting import set_aside
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -91,32 +92,32 @@ def _destination(options: argparse.Namespace, backend: Backend) -> Path:
     return path
 
 
-def _shortfall(plan: Plan, progress: Progress | None, code: int) -> str:
-    if progress is None and code != 0:
+def _shortfall(plan: Plan, status: JobStatus | None, code: int) -> str:
+    if status is None and code != 0:
         return "the command failed before it imported torch."
-    if progress is None:
+    if status is None:
         return (
             "no Python process imported torch with annotation. "
             "Python's -E, -I and -S flags, or a launcher that resets PYTHONPATH, prevent it."
         )
-    seen = f"the script ran {counted(progress.steps, progress.unit)}"
-    if progress.loops > 1:
+    seen = f"the script ran {counted(status.steps, status.unit)}"
+    if status.loops > 1:
         return (
-            f"{seen} in the last of {progress.loops} loops, and each call of steps() counts "
+            f"{seen} in the last of {status.loops} loops, and each call of steps() counts "
             "from 0. Call it once, above the loop over epochs."
         )
-    if progress.unit == "optimizer step" and not progress.steps and progress.model_calls:
-        return f"{seen} and {counted(progress.model_calls, 'model call')}. Try --step-on call."
+    if status.unit == "optimizer step" and not status.steps and status.model_calls:
+        return f"{seen} and {counted(status.model_calls, 'model call')}. Try --step-on call."
     return f"{seen}, and --skip is {plan.skip}." if plan.skip else f"{seen}."
 
 
 def _present(
     options: argparse.Namespace, plan: Plan, path: Path, is_recorded: bool, code: int
 ) -> None:
-    progress = Progress.furthest(plan)
-    shortfall = _shortfall(plan, progress, code)
+    status = JobStatus.furthest(plan)
+    shortfall = _shortfall(plan, status, code)
     is_windowed = plan.chooses_steps or options.capture
-    has_no_steps = plan.chooses_steps and (progress is None or progress.steps <= (plan.skip or 0))
+    has_no_steps = plan.chooses_steps and (status is None or status.steps <= (plan.skip or 0))
     if not is_recorded or has_no_steps:
         what = "nothing was recorded"
         if is_windowed:
@@ -133,38 +134,54 @@ def _present(
     say(f"the profile is in {path}. See more with `torch-nvtx report {shlex.quote(str(path))}`.")
 
 
+def _why_no_extension() -> str | None:
+    """Build it before the command starts, so that its ranks do not wait for each other."""
+    try:
+        build.build()
+    except Error as error:
+        return str(error)
+    return None
+
+
+def _record(
+    options: argparse.Namespace, backend: Backend, plan: Plan, path: Path, scratch: Path
+) -> tuple[int, bool]:
+    """Return the command's exit code, and whether it left a profile."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        is_windowed = plan.chooses_steps or options.capture
+        launch = backend.launch(options.command, path, is_windowed, scratch)
+        if options.ranks:
+            launch.environment["TORCH_NVTX_RANKS"] = ",".join(map(str, options.ranks))
+        with set_aside(lambda: backend.files_in(path)):
+            say(f"profiling with {backend.title}")
+            return run_command(launch, plan), bool(backend.files_in(path))
+    except OSError as error:
+        raise Error(f"{error.filename}: {error.strerror}") from error
+
+
 def run(options: argparse.Namespace) -> int:
-    command, backend = _checked_command(options.command), _backend(options)
+    options.command, backend = _checked_command(options.command), _backend(options)
     path = _destination(options, backend)
-    if _core.disabled():
+    if _core.nvtx_is_disabled():
         raise Error("NVTX_DISABLE turns all annotation off. Unset it.")
-    build.build()
+    why_no_extension = _why_no_extension()
     with tempfile.TemporaryDirectory(prefix="torch_nvtx-") as scratch:
-        (progress_folder := Path(scratch, "progress")).mkdir()
+        (status_folder := Path(scratch, "status")).mkdir()
         plan = Plan(
-            str(progress_folder),
+            str(status_folder),
             *(options.skip, options.steps, options.step_on),
             *(options.include, options.exclude, options.max_depth, options.shapes, options.ops),
         )
+        code, is_recorded = _record(options, backend, plan, path, Path(scratch))
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            launch = backend.launch(
-                command, path, plan.chooses_steps or options.capture, Path(scratch)
-            )
-            for earlier in backend.files_in(path):
-                earlier.unlink()
-        except OSError as error:
-            raise Error(f"{error.filename}: {error.strerror}") from error
-        if options.ranks:
-            launch.environment["TORCH_NVTX_RANKS"] = ",".join(map(str, options.ranks))
-        say(f"profiling with {backend.title}")
-        code = run_command(launch, plan)
-        try:
-            _present(options, plan, path, bool(backend.files_in(path)), code)
+            _present(options, plan, path, is_recorded, code)
         except Error as error:
             if code == 0:
                 raise
             say(str(error))
+    if why_no_extension is not None:
+        say(f"warning: layers have no backward in this profile, because {why_no_extension}")
     if code != 0:
         say(f"the command exited with {code}")
     return code

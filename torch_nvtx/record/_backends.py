@@ -15,6 +15,7 @@ _SUFFIX = ".nsys-rep"
 class Launch:
     command: list[str]
     environment: dict[str, str]
+    is_nsys: bool = False
 
 
 def recorder_library() -> Path:
@@ -64,6 +65,7 @@ class Nsys:
         return Launch(
             [self._program, "profile", *flags, *self._flags, f"--output={output}", *command],
             {},
+            is_nsys=True,
         )
 
     def _is_given(self, *names: str) -> bool:

@@ -11,7 +11,7 @@ _VARIABLE = "TORCH_NVTX_PLAN"
 
 @dataclass(frozen=True)
 class Plan:
-    progress_folder: str
+    status_folder: str
     skip: int | None = None
     count: int | None = None
     step_on: str | None = None  # "optimizer" or "call"
@@ -35,7 +35,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Progress:
+class JobStatus:
     """How far one process came."""
 
     steps: int
@@ -44,15 +44,15 @@ class Progress:
     loops: int  # of the script's own, each of which counts its steps from 0
 
     def save(self, plan: Plan) -> None:
-        path = Path(plan.progress_folder, str(os.getpid()))
+        path = Path(plan.status_folder, str(os.getpid()))
         with suppress(OSError):
             path.write_text(json.dumps(asdict(self)), encoding="utf-8")
 
     @staticmethod
-    def furthest(plan: Plan) -> "Progress | None":
+    def furthest(plan: Plan) -> "JobStatus | None":
         """None if no process imported torch with the plan in force."""
         found = []
-        for path in Path(plan.progress_folder).iterdir():
+        for path in Path(plan.status_folder).iterdir():
             with suppress(ValueError):  # killed while it wrote
-                found.append(Progress(**json.loads(path.read_text(encoding="utf-8"))))
+                found.append(JobStatus(**json.loads(path.read_text(encoding="utf-8"))))
         return max(found, key=lambda one: (one.steps, one.model_calls), default=None)

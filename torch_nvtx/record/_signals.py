@@ -1,0 +1,110 @@
+"""Gets each signal that is meant for the job to the command, exactly once.
+
+A terminal signals a whole process group, Slurm every process of a job, and `kill` one process. A
+receiver cannot tell which it was. So two idle processes serve as witnesses, one in our process
+group and one outside it, and what they did not receive either is ours to pass on.
+"""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+# nsys answers these by ending the command and writing its report. The others would kill it.
+_STOPPING = (signal.SIGINT, signal.SIGTERM)
+_OTHERS = (
+    *(signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
+    *(signal.SIGXCPU, signal.SIGPWR, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)),
+)
+
+# A sender that goes through a job's processes one by one has this long to reach the witnesses.
+_SENDING_SECONDS = 0.1
+
+
+class _Witness:
+    """A process that blocks all these signals, so that the kernel lists those that it was sent."""
+
+    def __init__(self, command: Sequence[str], in_our_group: bool) -> None:
+        # The command's words are there for `pkill -f`, which then picks the witness too.
+        self._words = [sys.executable, "-I", "-S", "-c", "import os; os.read(0, 1)", *command]
+        self._in_our_group = in_our_group
+        self._start()
+
+    def _start(self) -> None:
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, (*_STOPPING, *_OTHERS))
+        try:
+            self._process = subprocess.Popen(
+                self._words, stdin=subprocess.PIPE, start_new_session=not self._in_our_group
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def take_received(self) -> set[int]:
+        status = Path(f"/proc/{self._process.pid}/status").read_bytes()
+        found = re.search(rb"ShdPnd:\s*(\w+)", status)
+        pending = int(found[1], 16) if found else 0
+        self.close()  # a pending signal cannot be cleared from outside
+        self._start()
+        return {number for number in range(1, signal.NSIG) if pending >> (number - 1) & 1}
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+
+def _command_under_nsys(nsys: int) -> int | None:
+    """nsys starts the command through a launcher, as the leader of a new session."""
+    parents, leaders = {}, []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, ValueError):
+            _, parent, _, session, *_ = path.read_bytes().rpartition(b")")[2].split()
+            parents[pid := int(path.parent.name)] = int(parent)
+            if int(session) == pid:
+                leaders.append(pid)
+    return next((pid for pid in leaders if parents.get(parents[pid]) == nsys), None)
+
+
+@contextmanager
+def _handled(numbers: Sequence[int], handler: "signal._HANDLER") -> Iterator[None]:
+    with ExitStack() as undo:
+        for number in numbers:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, for the command too
+                undo.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+def run_passing_signals(command: Sequence[str], environment: dict[str, str], is_nsys: bool) -> int:
+    """Run the command to its end, and return its exit code."""
+    arrived: list[int] = []
+
+    def pass_on(number: int, reached_our_group: bool) -> None:
+        if not is_nsys or number in _STOPPING:
+            if not reached_our_group:
+                process.send_signal(number)
+        elif (target := _command_under_nsys(process.pid)) is not None:
+            with suppress(ProcessLookupError):
+                (os.killpg if reached_our_group else os.kill)(target, number)
+
+    with ExitStack() as undo:
+        undo.enter_context(_handled((*_STOPPING, *_OTHERS), lambda n, _: arrived.append(n)))
+        inside, outside = _Witness(command, True), _Witness(command, False)
+        undo.callback(inside.close)
+        undo.callback(outside.close)
+        # nsys keeps ignoring them, and gives the command the usual dispositions.
+        with _handled(_OTHERS if is_nsys else (), signal.SIG_IGN):
+            # Descriptors that the shell opened for the command, as in <(...), stay open.
+            process = subprocess.Popen(command, env=environment, close_fds=False)
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(_SENDING_SECONDS)
+            if count := len(arrived):
+                time.sleep(_SENDING_SECONDS)
+                to_group, to_all = inside.take_received(), outside.take_received()
+                for number in (arrived.pop(0) for _ in range(count)):
+                    if number not in to_all:
+                        pass_on(number, number in to_group)
