@@ -53,9 +53,9 @@ setup(
             "nvtx/*.cpp",
             "python/core_module.cpp",
             "python/layer_hook.cpp",
-            "python/regions.cpp",
+            "python/graph_calls.cpp",
             "python/blocks.cpp",
-            "python/remembering.cpp",
+            "python/message_cache.cpp",
         ),
         extension("report._match", "report/*.cpp", "python/report_module.cpp"),
         # Loaded by NVTX, never imported.

@@ -5,11 +5,14 @@
 #include <torch/csrc/autograd/engine.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cstdio>
 #include <cstring>
 #include <exception>
 #include <memory>
 #include <string_view>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "autograd/call_table.h"
@@ -22,45 +25,58 @@
 namespace torch_nvtx {
 namespace {
 
-// The engine reports a node in two ways. The cheap event covers the node alone. The wide one also
-// covers its hooks and the work after it, but listening to it makes every operator report too.
-// So the wide callback is on only while an object of this class lives.
-class WideEvents {
+// Keeps the callback that `kMake` returns registered while any object of this class lives.
+template <at::RecordFunctionCallback (*kMake)()>
+class Subscription {
  public:
-  WideEvents() {
-    const std::scoped_lock lock(fork_safe_mutex<WideEvents>());
+  Subscription() {
+    const std::scoped_lock lock(fork_safe_mutex<Subscription>());
     if (users++ == 0) {
-      handle = at::addGlobalCallback(
-          at::RecordFunctionCallback(on_start, on_end).scopes({at::RecordScope::FUNCTION}));
+      handle = at::addGlobalCallback(kMake());
     }
   }
-  ~WideEvents() {
-    const std::scoped_lock lock(fork_safe_mutex<WideEvents>());
+  ~Subscription() {
+    const std::scoped_lock lock(fork_safe_mutex<Subscription>());
     if (--users == 0) {
       at::removeCallback(handle);
     }
   }
-  WideEvents(const WideEvents&) = delete;
-  WideEvents(WideEvents&&) = delete;
-  WideEvents& operator=(const WideEvents&) = delete;
-  WideEvents& operator=(WideEvents&&) = delete;
+  Subscription(const Subscription&) = delete;
+  Subscription(Subscription&&) = delete;
+  Subscription& operator=(const Subscription&) = delete;
+  Subscription& operator=(Subscription&&) = delete;
 
  private:
-  static std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& event) {
-    if (is_node_evaluation(event)) {
-      hold_node();
-    }
-    return nullptr;
-  }
-  static void on_end(const at::RecordFunction& event, at::ObserverContext* /*context*/) {
-    if (is_node_evaluation(event)) {
-      release_node();
-    }
-  }
-
   static inline int users = 0;
   static inline at::CallbackHandle handle = 0;
 };
+
+// The engine reports a node in two ways. The cheap event covers the node alone. The wide one also
+// covers its hooks and the work after it, but listening to it makes every operator report too. So
+// only a pass that needs the wide events subscribes to them.
+template <bool kIsWide>
+at::RecordFunctionCallback node_callback() {
+  const auto on_start =
+      [](const at::RecordFunction& event) -> std::unique_ptr<at::ObserverContext> {
+    if (!kIsWide || is_node_evaluation(event)) {
+      hold_node();
+    }
+    return nullptr;
+  };
+  const auto on_end = [](const at::RecordFunction& event, at::ObserverContext* /*context*/) {
+    if (!kIsWide || is_node_evaluation(event)) {
+      release_node();
+    }
+  };
+  return at::RecordFunctionCallback(on_start, on_end)
+      .scopes({kIsWide ? at::RecordScope::FUNCTION : at::RecordScope::BACKWARD_FUNCTION});
+}
+
+using CheapEvents = Subscription<node_callback<false>>;
+using WideEvents = Subscription<node_callback<true>>;
+
+// The session's own. Not freed at exit, when torch's list of callbacks may be gone.
+const CheapEvents* session_events = nullptr;
 
 // A backward pass as one thread sees it. Each has a frame in ThreadCalls.
 struct Pass {
@@ -96,12 +112,14 @@ void push_pass(int id) {
   ThreadCalls::of_this_thread().push_frame();
   // Closes the ranges after an error between nodes. If another thread is the last to hold the pass,
   // they close when this one next runs a node or enters a range.
-  const auto clean_up = [id, thread = std::this_thread::get_id()](void* /*nothing*/) {
+  // The pass also keeps the events coming: it must close its ranges even if the session stops.
+  const auto clean_up = [id, thread = std::this_thread::get_id()](const CheapEvents* events) {
+    delete events;
     if (thread == std::this_thread::get_id() && top_is_idle() && passes().back().id == id) {
       pop_pass();
     }
   };
-  keep_until_pass_ends(std::shared_ptr<void>(nullptr, clean_up));
+  keep_until_pass_ends(std::shared_ptr<CheapEvents>(new CheapEvents, clean_up));
 }
 
 // Whether the node has successors, and all of them run on other threads.
@@ -138,22 +156,24 @@ void look_ahead(Pass& pass, Node& node, bool partial) {
   }
 }
 
+// Not one of torch's warnings: under `python -W error`, that would fail the backward pass.
+void say_once_that_calls_were_dropped() {
+  static std::atomic<bool> is_said{false};
+  if (!is_said.exchange(true)) {
+    static_cast<void>(std::fputs(
+        "torch_nvtx: some gradient ranges are missing, because too many annotated calls ran "
+        "between "
+        "their forward and their backward. Annotate fewer layers, with max_depth= or include=.\n",
+        stderr));
+  }
+}
+
 void run_for_owner_of(const Node& node) {
-  ThreadCalls& calls = ThreadCalls::of_this_thread();
-  call_table::Owner owner =
-      call_table::find(node.thread_id(), node.sequence_nr(), calls.base().get());
-  if (owner.forgotten) {
-    TORCH_WARN_ONCE(
-        "torch_nvtx: some gradient ranges are missing, because their forward ran over "
-        "a million annotated calls ago (",
-        call_table::dropped(),
-        " records dropped). Annotate fewer layers, with max_depth= or include=.");
+  call_table::Owner owner = call_table::find(node.thread_id(), node.sequence_nr());
+  if (owner.was_dropped) {
+    say_once_that_calls_were_dropped();
   }
-  if (!owner.is_known) {
-    calls.run_for(std::move(owner.call));
-  } else if (!calls.is_at_base()) {
-    calls.run_for(calls.base());
-  }
+  ThreadCalls::of_this_thread().run_for(std::move(owner.call));
 }
 
 TorchNvtxActivity prepare_forward() {
@@ -229,7 +249,7 @@ void release_node() {
   }
 }
 
-void observe_autograd() {
+void start_following_autograd() {
   static const TorchNvtxObserver observer{
       prepare_forward,
       [](const TorchNvtxLabel* label, std::uint64_t id, std::uint64_t serial) {
@@ -243,14 +263,16 @@ void observe_autograd() {
         }
       },
   };
-  const auto on_start = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
-    hold_node();
-    return nullptr;
-  };
-  const auto on_end = [](const at::RecordFunction&, at::ObserverContext*) { release_node(); };
-  at::addGlobalCallback(
-      at::RecordFunctionCallback(on_start, on_end).scopes({at::RecordScope::BACKWARD_FUNCTION}));
+  if (session_events == nullptr) {
+    session_events = new CheapEvents;
+  }
   core->observe(&observer);
+}
+
+void stop_following_autograd() {
+  core->observe(nullptr);
+  delete std::exchange(session_events, nullptr);
+  call_table::clear();
 }
 
 }  // namespace torch_nvtx

@@ -5,8 +5,10 @@
 
 namespace torch_nvtx {
 
-// Starts following forward ranges and backward passes, for the life of the process.
-void observe_autograd();
+// Between these two calls, paired forward ranges get their gradient ranges. One thread at a time
+// may make them, at any moment: a backward pass that is under way still closes what it opened.
+void start_following_autograd();
+void stop_following_autograd();
 
 // Both act on the engine's current node and may nest: its ranges are open from the first hold to
 // the last release. Outside a backward pass they do nothing.

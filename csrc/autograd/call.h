@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -20,13 +21,19 @@ struct Call {
   Call(const TorchNvtxLabel* label, std::uint64_t id, CallPtr outer)
       : label(label), id(id), parent(std::move(outer)), depth(parent ? parent->depth + 1 : 0) {
     core->retain(label);
+    alive.fetch_add(1, std::memory_order_relaxed);
   }
-  ~Call() { core->release(label); }
+  ~Call() {
+    core->release(label);
+    alive.fetch_sub(1, std::memory_order_relaxed);
+  }
 
   Call(const Call&) = delete;
   Call(Call&&) = delete;
   Call& operator=(const Call&) = delete;
   Call& operator=(Call&&) = delete;
+
+  static inline std::atomic<std::size_t> alive{0};
 
   const TorchNvtxLabel* label;
   std::uint64_t id;

@@ -10,8 +10,12 @@
 namespace torch_nvtx::call_table {
 namespace {
 
-// A call adds at most two entries, so the last million calls always fit.
-constexpr std::size_t kMaxEntries = std::size_t{1} << 21U;
+// A layer's call takes about 100 bytes with its two entries, so the last million always fit.
+constexpr std::size_t kMaxBytes = std::size_t{128} << 20U;
+// Labels that the program itself keeps alive count too, and must not empty the table.
+constexpr std::size_t kMinEntries = std::size_t{1} << 14U;
+// With the counts of its shared_ptr and malloc's header.
+constexpr std::size_t kBytesPerCall = sizeof(Call) + 24;
 
 struct Entry {
   std::uint64_t sequence;
@@ -21,7 +25,6 @@ struct Entry {
 struct History {
   std::uint64_t first_sequence = 0;  // of the first entry ever, dropped or not
   std::deque<Entry> entries;
-  std::size_t hint = 0;  // where the last answer was
 };
 
 // Consecutive entries of one thread.
@@ -33,10 +36,7 @@ struct Run {
 struct Table {
   std::unordered_map<std::uint64_t, History> threads;
   std::deque<Run> oldest_first;
-  History* last_history = nullptr;
-  std::uint64_t last_thread = 0;
   std::size_t size = 0;
-  std::uint64_t dropped = 0;
 };
 
 // Never freed: autograd's threads outlive static destructors.
@@ -45,13 +45,12 @@ Table& table() {
   return instance;
 }
 
-History* history_of(Table& all, std::uint64_t thread) {
-  if (all.last_history == nullptr || all.last_thread != thread) {
-    const auto found = all.threads.find(thread);
-    all.last_history = found != all.threads.end() ? &found->second : nullptr;
-    all.last_thread = thread;
-  }
-  return all.last_history;
+// An entry keeps its call alive, with all the calls around that one and their labels. So counting
+// entries would not bound the memory.
+bool is_too_large(const Table& all) {
+  const std::size_t calls = Call::alive.load(std::memory_order_relaxed) * kBytesPerCall;
+  return all.size > kMinEntries &&
+         (all.size * sizeof(Entry)) + calls + core->label_bytes_alive() > kMaxBytes;
 }
 
 void drop_oldest(Table& all) {
@@ -60,22 +59,19 @@ void drop_oldest(Table& all) {
   history->second.entries.pop_front();
   if (history->second.entries.empty()) {
     all.threads.erase(history);
-    all.last_history = nullptr;
   }
   if (--run.length == 0) {
     all.oldest_first.pop_front();
   }
   --all.size;
-  ++all.dropped;
 }
 
 }  // namespace
 
 void note(std::uint64_t thread, std::uint64_t sequence, const CallPtr& call) {
-  const std::scoped_lock lock(fork_safe_mutex<Table, SpinLock>());
+  const std::scoped_lock lock(fork_safe_mutex<Table>());
   Table& all = table();
-  History* known = history_of(all, thread);
-  History& history = known != nullptr ? *known : all.threads[thread];
+  History& history = all.threads[thread];
   if (history.entries.empty()) {
     history.first_sequence = sequence;
   } else if (history.entries.back().sequence == sequence) {
@@ -88,51 +84,31 @@ void note(std::uint64_t thread, std::uint64_t sequence, const CallPtr& call) {
     all.oldest_first.push_back({thread, 0});
   }
   ++all.oldest_first.back().length;
-  if (++all.size > kMaxEntries) {
+  ++all.size;
+  while (is_too_large(all)) {
     drop_oldest(all);
   }
 }
 
-Owner find(std::uint64_t thread, std::uint64_t sequence, const Call* known) {
-  const auto answer = [known](const CallPtr& call) {
-    return call.get() == known ? Owner{nullptr, true, false} : Owner{call, false, false};
-  };
-  const std::scoped_lock lock(fork_safe_mutex<Table, SpinLock>());
-  History* history = history_of(table(), thread);
-  if (history == nullptr) {
-    return answer(nullptr);
+Owner find(std::uint64_t thread, std::uint64_t sequence) {
+  const std::scoped_lock lock(fork_safe_mutex<Table>());
+  const auto history = table().threads.find(thread);
+  if (history == table().threads.end()) {
+    return {};
   }
-  const auto& entries = history->entries;
+  const auto& entries = history->second.entries;
   if (sequence < entries.front().sequence) {
-    return {nullptr, known == nullptr, sequence >= history->first_sequence};
+    return {nullptr, sequence >= history->second.first_sequence};
   }
-  // Backward mostly asks about the same entry again, or the one before.
-  if (history->hint + 1 < entries.size()) {
-    auto entry = entries.begin() + static_cast<std::ptrdiff_t>(history->hint);
-    if (sequence < std::next(entry)->sequence) {
-      if (sequence < entry->sequence) {
-        --entry;
-        --history->hint;
-      }
-      if (sequence >= entry->sequence) {
-        return answer(entry->call);
-      }
-    }
-  }
-  // Each entry has a higher number than the one before, which bounds how far back the answer is.
-  // Backward asks about recent nodes, so this keeps the search short however long the job ran.
-  const std::uint64_t age = entries.back().sequence - std::min(sequence, entries.back().sequence);
-  const auto span = static_cast<std::ptrdiff_t>(std::min<std::uint64_t>(age + 1, entries.size()));
   const auto after = std::upper_bound(
-      entries.end() - span, entries.end(), sequence,
+      entries.begin(), entries.end(), sequence,
       [](std::uint64_t wanted, const Entry& entry) { return wanted < entry.sequence; });
-  history->hint = static_cast<std::size_t>(after - entries.begin()) - 1;
-  return answer(std::prev(after)->call);
+  return {std::prev(after)->call, false};
 }
 
-std::uint64_t dropped() {
-  const std::scoped_lock lock(fork_safe_mutex<Table, SpinLock>());
-  return table().dropped;
+void clear() {
+  const std::scoped_lock lock(fork_safe_mutex<Table>());
+  table() = Table();
 }
 
 }  // namespace torch_nvtx::call_table

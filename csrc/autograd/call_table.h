@@ -16,13 +16,11 @@ void note(std::uint64_t thread, std::uint64_t sequence, const CallPtr& call);
 
 struct Owner {
   CallPtr call;
-  bool is_known = false;   // it is the call that was passed, and `call` is left empty
-  bool forgotten = false;  // the answer was dropped to keep the table within its bound
+  bool was_dropped = false;  // to keep the table within its bound
 };
 
-Owner find(std::uint64_t thread, std::uint64_t sequence, const Call* known);
+Owner find(std::uint64_t thread, std::uint64_t sequence);
 
-// How many entries have been dropped so far.
-std::uint64_t dropped();
+void clear();
 
 }  // namespace torch_nvtx::call_table

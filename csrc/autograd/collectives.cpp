@@ -6,6 +6,7 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
+#include <list>
 #include <string>
 
 #include "autograd/call.h"
@@ -14,6 +15,12 @@ namespace torch_nvtx {
 namespace {
 
 constexpr auto kKey = c10::DispatchKey::BackendSelect;
+
+// They own the kernels. Not freed at exit, when the dispatcher may be gone.
+std::list<torch::Library>& libraries() {
+  static auto& list = *new std::list<torch::Library>;
+  return list;
+}
 
 void communicate(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                  torch::jit::Stack* stack) {
@@ -24,11 +31,12 @@ void communicate(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 
 }  // namespace
 
-void observe_collectives() {
+void stop_marking_collectives() { libraries().clear(); }
+
+void start_marking_collectives() {
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const std::string space : {"c10d", "_c10d_functional"}) {
-    // Never freed, or the kernels would go with it.
-    auto* library = new torch::Library(torch::Library::IMPL, space, kKey, __FILE__, __LINE__);
+    auto& library = libraries().emplace_back(torch::Library::IMPL, space, kKey, __FILE__, __LINE__);
     for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
       const auto op = name.getNamespace() == space ? dispatcher.findSchema(name) : std::nullopt;
       // Helpers that move no data take no process group.
@@ -36,8 +44,8 @@ void observe_collectives() {
       const bool communicates = schema.find("group") != std::string::npos ||
                                 schema.find("::wait_tensor") != std::string::npos;
       if (op && communicates && !op->hasKernelForDispatchKey(kKey)) {
-        library->impl(c10::toString(name).c_str(),
-                      torch::CppFunction::makeFromBoxedFunction<&communicate>());
+        library.impl(c10::toString(name).c_str(),
+                     torch::CppFunction::makeFromBoxedFunction<&communicate>());
       }
     }
   }

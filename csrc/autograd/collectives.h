@@ -2,7 +2,8 @@
 
 namespace torch_nvtx {
 
-// Puts a `communication` range around each of torch.distributed's operators, from now on.
-void observe_collectives();
+// Puts a `communication` range around each of torch.distributed's operators.
+void start_marking_collectives();
+void stop_marking_collectives();
 
 }  // namespace torch_nvtx

@@ -22,7 +22,7 @@ void ThreadCalls::note_innermost() {
 }
 
 void ThreadCalls::enter(const TorchNvtxLabel* label, std::uint64_t id, std::uint64_t serial) {
-  auto call = std::allocate_shared<Call>(InArena<Call>(arena_), label, id, innermost());
+  auto call = std::make_shared<const Call>(label, id, innermost());
   frames_.back().calls.push_back({serial, std::move(call)});
   note_innermost();
 }
@@ -65,6 +65,9 @@ void ThreadCalls::pop_frame() {
 
 void ThreadCalls::run_for(CallPtr owner) {
   Frame& frame = frames_.back();
+  if (owner == frame.base && frame.calls.empty()) {
+    return;
+  }
   // A range that an earlier node left open must not claim this node's work.
   frame.calls.clear();
   frame.base = std::move(owner);

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "autograd/arena.h"
 #include "autograd/call.h"
 
 namespace torch_nvtx {
@@ -21,9 +20,6 @@ class ThreadCalls {
 
   void enter(const TorchNvtxLabel* label, std::uint64_t id, std::uint64_t serial);
   void leave(std::uint64_t serial);
-
-  [[nodiscard]] const CallPtr& base() const { return frames_.back().base; }
-  [[nodiscard]] bool is_at_base() const { return frames_.back().calls.empty(); }
 
   void push_frame();
   void pop_frame();
@@ -51,7 +47,6 @@ class ThreadCalls {
   void show_gradient(const CallPtr& call);
 
   std::uint64_t thread_ = at::RecordFunction::currentThreadId();
-  Arena arena_;
   std::vector<Frame> frames_{1};
   std::vector<Gradient> gradients_;  // the one at index i has depth i
 };

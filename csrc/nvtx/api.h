@@ -10,7 +10,7 @@
 #include <cstdint>
 
 // Raised whenever a struct below changes.
-inline constexpr std::uint32_t kTorchNvtxApiVersion = 1;
+inline constexpr std::uint32_t kTorchNvtxApiVersion = 2;
 
 extern "C" {
 
@@ -39,6 +39,7 @@ struct TorchNvtxApi {
   void (*observe)(const TorchNvtxObserver* observer);
   void (*retain)(const TorchNvtxLabel* label);
   void (*release)(const TorchNvtxLabel* label);
+  std::size_t (*label_bytes_alive)();
   TorchNvtxToken (*open_gradient)(const TorchNvtxLabel* label, std::uint64_t id);
   TorchNvtxToken (*open_operator)(const char* text, std::size_t size);
   TorchNvtxToken (*open_communication)();

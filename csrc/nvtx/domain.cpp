@@ -1,8 +1,5 @@
 #include "nvtx/domain.h"
 
-#include <cstdlib>
-#include <string_view>
-
 #include "nvtx/fork_safe_mutex.h"
 #include "nvtx/format.h"
 
@@ -17,43 +14,25 @@ constexpr std::size_t kMaxStrings = 1U << 20U;
 // Far above the numbers that people choose by hand.
 constexpr std::uint32_t kFirstNamedCategory = 0x40000000;
 
-bool is_switched_off = false;
-
-// With no tool, NVTX creates no domain; that is the only way it tells.
-nvtxDomainHandle_t own_domain() {
-  static auto* const handle = disabled() ? nullptr : nvtxDomainCreateA(format::kLoopDomain);
-  return handle;
-}
-
-nvtxDomainHandle_t create(const std::string& name) {
-  if (name.empty() || !tool_attached()) {
-    return nullptr;
-  }
-  return name == format::kLoopDomain ? own_domain() : nvtxDomainCreateA(name.c_str());
-}
-
 }  // namespace
-
-void disable() { is_switched_off = true; }
-
-bool disabled() {
-  const char* value = std::getenv("NVTX_DISABLE");  // NOLINT(concurrency-mt-unsafe): at start-up
-  return is_switched_off || (value != nullptr && *value != '\0' && std::string_view(value) != "0");
-}
-
-bool tool_attached() { return own_domain() != nullptr; }
-
-Domain::Domain(const std::string& name) : handle_(create(name)) {}
 
 Domain& Domain::named(const std::string& name) {
   // Never freed: autograd's threads outlive static destructors.
-  static auto& domains = *new std::unordered_map<std::string, Domain>;
+  static auto& domains = *new std::unordered_map<std::string, Domain*>;
   const std::scoped_lock lock(fork_safe_mutex<Domain>());
-  auto found = domains.find(name);
-  if (found == domains.end()) {
-    found = domains.emplace(name, Domain(name)).first;
+  Domain*& domain = domains[name];
+  if (domain == nullptr) {
+    domain = new Domain(name);
   }
-  return found->second;
+  return *domain;
+}
+
+void Domain::create() {
+  const std::scoped_lock lock(fork_safe_mutex<Domain>());
+  if (!is_created_.load(std::memory_order_relaxed)) {
+    handle_ = name_.empty() ? nullptr : nvtxDomainCreateA(name_.c_str());
+    is_created_.store(true, std::memory_order_release);
+  }
 }
 
 Domain& Domain::unnamed() {

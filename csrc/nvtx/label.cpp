@@ -9,6 +9,12 @@
 namespace torch_nvtx {
 namespace {
 
+// Forward is blue, a recompute purple and backward orange, from Okabe and Ito's palette for
+// colour-blind readers.
+constexpr std::array<std::uint32_t, 3> kPhaseColors{0xFF56B4E9, 0xFFCC79A7, 0xFFE69F00};
+
+std::atomic<std::size_t> label_bytes{0};
+
 void set_payload(nvtxEventAttributes_t& attributes, const Payload& payload) {
   if (const auto* natural = std::get_if<std::uint64_t>(&payload)) {
     attributes.payloadType = NVTX_PAYLOAD_TYPE_UNSIGNED_INT64;
@@ -33,12 +39,15 @@ nvtxEventAttributes_t text_attributes(const std::string& text) {
   return attributes;
 }
 
-Label::Label(Style style, bool is_layer)
-    : is_layer_(is_layer),
-      is_paired_(style.paired),
-      has_payload_(!std::holds_alternative<std::monostate>(style.payload)),
-      has_category_(!std::holds_alternative<std::monostate>(style.category)),
-      style_(std::move(style)) {}
+Label::Label(Style style, bool is_layer) : is_layer_(is_layer), style_(std::move(style)) {
+  label_bytes.fetch_add(bytes(), std::memory_order_relaxed);
+}
+
+Label::~Label() { label_bytes.fetch_sub(bytes(), std::memory_order_relaxed); }
+
+std::size_t Label::bytes() const { return is_layer_ ? 0 : sizeof(Label) + style_.message.size(); }
+
+std::size_t Label::bytes_alive() { return label_bytes.load(std::memory_order_relaxed); }
 
 LabelRef Label::make(Style style) { return LabelRef(new Label(std::move(style), false)); }
 
@@ -90,25 +99,22 @@ std::uint32_t Label::category(Phase phase) const {
 void Label::prepare(Phase phase) const {
   const bool is_renamed = phase == Phase::kBackward && style_.gradient_message;
   const std::string& message = is_renamed ? *style_.gradient_message : style_.message;
-  Event event{&domain(phase), text_attributes(message)};
-  nvtxEventAttributes_t& attributes = event.attributes;
-  if (tool_attached()) {
-    if (auto* const handle = event.domain->register_string(message, is_layer_)) {
-      attributes.messageType = NVTX_MESSAGE_TYPE_REGISTERED;
-      attributes.message.registered = handle;
-    }
-    attributes.category = category(phase);
+  nvtxEventAttributes_t attributes = text_attributes(message);
+  if (auto* const handle = domain(phase).register_string(message, is_layer_)) {
+    attributes.messageType = NVTX_MESSAGE_TYPE_REGISTERED;
+    attributes.message.registered = handle;
   }
-  if (style_.color) {
+  attributes.category = category(phase);
+  if (style_.color || style_.paired) {
     attributes.colorType = NVTX_COLOR_ARGB;
-    attributes.color = *style_.color;
+    attributes.color = style_.color.value_or(kPhaseColors[static_cast<std::size_t>(phase)]);
   }
   set_payload(attributes, style_.payload);
 
   const auto index = static_cast<std::size_t>(phase);
   const std::scoped_lock lock(fork_safe_mutex<Label>());
   if (!is_prepared_[index].load(std::memory_order_relaxed)) {
-    events_[index] = event;
+    attributes_[index] = attributes;
     is_prepared_[index].store(true, std::memory_order_release);
   }
 }

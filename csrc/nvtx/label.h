@@ -30,6 +30,9 @@ struct Style {
   bool paired = false;
   std::optional<std::string> gradient_message;
   Domain* gradient_domain = nullptr;
+
+  [[nodiscard]] bool has_category() const { return category.index() != 0; }
+  [[nodiscard]] bool has_payload() const { return payload.index() != 0; }
 };
 
 class Label;
@@ -39,17 +42,9 @@ struct ReleaseLabel {
 };
 using LabelRef = std::unique_ptr<const Label, ReleaseLabel>;
 
-// A Style, turned into NVTX attributes for each phase. Shared between threads.
-//
-// Between two ranges, torch's work evicts a label from the CPU's cache. So all that an event reads
-// is together at the front, and none of it is in the Style.
+// How a range looks in each of its phases. Shared between threads.
 class Label : public TorchNvtxLabel {
  public:
-  struct Event {
-    Domain* domain = nullptr;
-    nvtxEventAttributes_t attributes{};  // they point into the label, and hold the user's payload
-  };
-
   static LabelRef make(Style style);
   // One per name, and never freed, like the string that NVTX registers for it.
   static const Label& for_layer(const std::string& name);
@@ -63,36 +58,41 @@ class Label : public TorchNvtxLabel {
   }
 
   [[nodiscard]] bool is_layer() const { return is_layer_; }
-  [[nodiscard]] bool is_paired() const { return is_paired_; }
-  [[nodiscard]] bool has_payload() const { return has_payload_; }
-  [[nodiscard]] bool has_category() const { return has_category_; }
   [[nodiscard]] const Style& style() const { return style_; }
+  [[nodiscard]] Domain& domain(Phase phase) const;
 
-  // Prepared on first use, so that phases which never run register nothing.
-  [[nodiscard]] const Event& event(Phase phase) const {
+  // They point into the label, and hold the user's payload. They are prepared on first use, so that
+  // phases which never run register nothing with the tool.
+  [[nodiscard]] const nvtxEventAttributes_t& nvtx_attributes(Phase phase) const {
     const auto index = static_cast<std::size_t>(phase);
     if (!is_prepared_[index].load(std::memory_order_acquire)) {
       prepare(phase);
     }
-    return events_[index];
+    return attributes_[index];
   }
+
+  // The memory of all labels that can be freed.
+  static std::size_t bytes_alive();
+
+  Label(const Label&) = delete;
+  Label(Label&&) = delete;
+  Label& operator=(const Label&) = delete;
+  Label& operator=(Label&&) = delete;
 
  private:
   friend ReleaseLabel;
 
   Label(Style style, bool is_layer);
+  ~Label();
   void prepare(Phase phase) const;
-  [[nodiscard]] Domain& domain(Phase phase) const;
   [[nodiscard]] std::uint32_t category(Phase phase) const;
+  [[nodiscard]] std::size_t bytes() const;
 
   bool is_layer_;
-  bool is_paired_;
-  bool has_payload_;
-  bool has_category_;
   mutable std::array<std::atomic<bool>, 3> is_prepared_{};
   mutable std::atomic<std::size_t> references_{1};
-  mutable std::array<Event, 3> events_;
   Style style_;
+  mutable std::array<nvtxEventAttributes_t, 3> attributes_{};
 };
 
 inline void ReleaseLabel::operator()(const Label* label) const {

@@ -1,5 +1,6 @@
 #include "nvtx/public_api.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -45,7 +46,12 @@ const TorchNvtxApiV1* public_api() {
         }
       },
   };
-  return tool_attached() ? &table : nullptr;
+  // The header's end() asks for the table again, and the session may have stopped since start().
+  const auto& open = RangeStack::of_this_thread().ranges();
+  const bool is_needed = current_sink != nullptr ||
+                         std::any_of(open.begin(), open.end(),
+                                     [](const OpenRange& range) { return range.sink != nullptr; });
+  return is_needed ? &table : nullptr;
 }
 
 }  // namespace torch_nvtx

@@ -4,7 +4,7 @@
 
 namespace torch_nvtx {
 
-// What torch_nvtx_api_v1() returns to users' C++: null with no tool attached.
+// What torch_nvtx_api_v1() returns to users' C++: null while nothing is recorded.
 const TorchNvtxApiV1* public_api();
 
 }  // namespace torch_nvtx

@@ -20,6 +20,18 @@ std::uint64_t next_thread() {
   return ++last;
 }
 
+void push(const OpenRange& range) {
+  if (range.sink != nullptr) {
+    range.sink->push(range);
+  }
+}
+
+void pop(const OpenRange& range) {
+  if (range.sink != nullptr) {
+    range.sink->pop(range);
+  }
+}
+
 template <typename Ranges>
 auto find_serial(Ranges& ranges, std::uint64_t serial) {
   return std::find_if(ranges.rbegin(), ranges.rend(),
@@ -47,39 +59,12 @@ RangeStack& RangeStack::of_this_thread() {
   return stack;
 }
 
-// A thread takes its ids in batches, to spare an atomic operation per range.
-std::uint64_t RangeStack::next_id() {
-  constexpr std::uint64_t kBatch = 1024;
-  static std::atomic<std::uint64_t> taken{0};
-  if (last_id_ % kBatch == 0) {
-    last_id_ = taken.fetch_add(kBatch, std::memory_order_relaxed);
-  }
-  return ++last_id_;
-}
-
-void RangeStack::push(const OpenRange& range) const {
-  if (!is_watched_) {
-    return;
-  }
-  auto attributes =
-      range.label ? range.label->event(range.phase).attributes : text_attributes(*range.text);
-  if (range.id != 0) {
-    attributes.payloadType = NVTX_PAYLOAD_TYPE_UNSIGNED_INT64;
-    attributes.payload.ullValue = range.id;
-  }
-  nvtxDomainRangePushEx(range.domain->handle(), &attributes);
-}
-
-void RangeStack::pop(const OpenRange& range) const {
-  if (is_watched_) {
-    nvtxDomainRangePop(range.domain->handle());
-  }
-}
-
 Token RangeStack::open(const Label& label, Kind kind, Phase phase, std::uint64_t id,
                        const TorchNvtxObserver* observer) {
-  ranges_.push_back({kind, phase, label.event(phase).domain, is_watched_ ? label.share() : nullptr,
-                     nullptr, id, ++last_serial_, observer});
+  Sink* sink = current_sink.load(std::memory_order_acquire);
+  ranges_.push_back({kind, phase, &label.domain(phase), sink,
+                     sink != nullptr ? label.share() : nullptr, nullptr, id, ++last_serial_,
+                     observer});
   push(ranges_.back());
   return {thread_, last_serial_};
 }
@@ -87,24 +72,16 @@ Token RangeStack::open(const Label& label, Kind kind, Phase phase, std::uint64_t
 Token RangeStack::open_text(Domain& domain, std::string_view text) {
   OpenRange& range = ranges_.emplace_back();
   range.domain = &domain;
+  range.sink = current_sink.load(std::memory_order_acquire);
   range.serial = ++last_serial_;
-  if (spare_texts_.empty()) {
-    range.text = std::make_unique<std::string>();
-  } else {
-    range.text = std::move(spare_texts_.back());
-    spare_texts_.pop_back();
-  }
-  range.text->assign(text);
+  range.text = std::make_unique<std::string>(text);
   push(range);
   return {thread_, last_serial_};
 }
 
 void RangeStack::close_top() {
-  OpenRange& range = ranges_.back();
+  const OpenRange& range = ranges_.back();
   pop(range);
-  if (range.text) {
-    spare_texts_.push_back(std::move(range.text));
-  }
   const auto* observer = range.observer;
   const std::uint64_t serial = range.serial;
   ranges_.pop_back();
@@ -142,13 +119,13 @@ bool RangeStack::close_here(std::uint64_t serial) {
   // NVTX keeps one stack per domain and can pop only its top.
   const Domain* domain = found->domain;
   const auto* observer = found->observer;
-  std::for_each(ranges_.rbegin(), std::next(found), [this, domain](const OpenRange& range) {
+  std::for_each(ranges_.rbegin(), std::next(found), [domain](const OpenRange& range) {
     if (range.domain == domain) {
       pop(range);
     }
   });
   const auto above = ranges_.erase(std::next(found).base());
-  std::for_each(above, ranges_.end(), [this, domain](const OpenRange& range) {
+  std::for_each(above, ranges_.end(), [domain](const OpenRange& range) {
     if (range.domain == domain) {
       push(range);
     }

@@ -10,6 +10,7 @@
 #include "nvtx/api.h"
 #include "nvtx/label.h"
 #include "nvtx/per_thread.h"
+#include "nvtx/sink.h"
 
 namespace torch_nvtx {
 
@@ -28,15 +29,16 @@ struct OpenRange {
   Kind kind = Kind::kInternal;
   Phase phase = Phase::kForward;
   Domain* domain = nullptr;
-  LabelRef label;  // null with no tool attached, and for an operator, which has `text`
-  std::unique_ptr<std::string> text;
+  Sink* sink = nullptr;  // where it was pushed; null if nothing was being recorded then
+  LabelRef label;        // null with no sink, and for an operator, which has `text`
+  std::unique_ptr<std::string> text;  // on the heap, since a tool may read it until the pop
   std::uint64_t id = 0;
   std::uint64_t serial = 0;
   const TorchNvtxObserver* observer = nullptr;  // told when the range closes
 };
 
-// The push/pop ranges that one thread has open, in every domain. It keeps its books with no tool
-// attached too, so that depths and warnings do not depend on the profiler.
+// The push/pop ranges that one thread has open, in every domain. It keeps its books with no
+// sink too, so that depths and warnings do not depend on the profiler.
 class RangeStack {
  public:
   static RangeStack& of_this_thread();
@@ -61,9 +63,7 @@ class RangeStack {
   // Outermost first.
   [[nodiscard]] const std::vector<OpenRange>& ranges() const { return ranges_; }
   [[nodiscard]] Token token_of(const OpenRange& range) const { return {thread_, range.serial}; }
-
-  // Unique in the process, and never 0.
-  std::uint64_t next_id();
+  [[nodiscard]] std::uint64_t last_serial() const { return last_serial_; }
 
  private:
   friend RangeStack& per_thread<RangeStack>();
@@ -71,19 +71,14 @@ class RangeStack {
   RangeStack();
   ~RangeStack();
 
-  void push(const OpenRange& range) const;
-  void pop(const OpenRange& range) const;
   void close_top();
   bool close_here(std::uint64_t serial);
   void close_requested();
 
   std::uint64_t thread_;
   std::uint64_t last_serial_ = 0;
-  std::uint64_t last_id_ = 0;
   std::vector<OpenRange> ranges_;
-  bool is_watched_ = tool_attached();
   std::atomic<bool> has_requests_{false};
-  std::vector<std::unique_ptr<std::string>> spare_texts_;
   std::vector<std::uint64_t> requests_;  // from other threads, under the directory's mutex
 };
 

@@ -1,8 +1,5 @@
 #include "nvtx/ranges.h"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <unordered_map>
@@ -15,6 +12,12 @@ namespace torch_nvtx {
 namespace {
 
 std::atomic<const TorchNvtxObserver*> current_observer{nullptr};
+
+// Unique in the process, and never 0.
+std::uint64_t next_id() {
+  static std::atomic<std::uint64_t> last{0};
+  return last.fetch_add(1, std::memory_order_relaxed) + 1;
+}
 
 // Checkpointing turns grad mode on to run a block again. With it off, a user's range belongs to
 // their own hook or backward function, unless it lies inside a block that is being run again.
@@ -51,8 +54,8 @@ int depth_of(const OpenRange& range, const RangeStack& stack) {
 }
 
 struct Started {
-  nvtxDomainHandle_t domain;
-  nvtxRangeId_t range;
+  Sink* sink;
+  std::uint64_t in_sink;
   LabelRef label;  // a tool may read the message until the range ends
 };
 
@@ -69,17 +72,17 @@ Entered enter(RangeStack& stack, const Label& label, Kind kind, std::uint64_t id
   const auto* observer = current_observer.load(std::memory_order_acquire);
   const bool recompute = observer != nullptr && is_recompute(observer->prepare(), label, stack);
   const Phase phase = recompute ? Phase::kRecompute : Phase::kForward;
-  const bool is_new = label.is_paired() && id == 0;
+  const bool is_new = label.style().paired && id == 0;
   if (is_new) {
-    id = stack.next_id() + (label.has_category() ? format::kCategorisedIdBase : 0);
+    id = next_id() + (label.style().has_category() ? format::kCategorisedIdBase : 0);
   }
 
-  observer = label.is_paired() ? observer : nullptr;
+  observer = label.style().paired ? observer : nullptr;
   const Token token = stack.open(label, kind, phase, id, observer);
   if (observer != nullptr) {
     observer->entered(&label, id, token.serial);
   }
-  if (is_new && label.has_payload()) {
+  if (is_new && label.style().has_payload()) {
     emit_mark(label, phase);
   }
   return {token, id, phase};
@@ -103,32 +106,26 @@ bool close_markers() {
                   [](const OpenRange& range) { return range.kind == Kind::kMarker; });
 }
 
-int push(const Label& label) {
-  RangeStack& stack = RangeStack::of_this_thread();
+int push(RangeStack& stack, const Label& label) {
   stack.open(label, Kind::kPushed, Phase::kForward, 0);
   return depth_of(stack.ranges().back(), stack);
 }
 
-int pop(const Domain& domain) {
-  RangeStack& stack = RangeStack::of_this_thread();
+std::optional<Pushed> last_pushed(const RangeStack& stack, const Domain& domain) {
   const auto& ranges = stack.ranges();
   const auto found = std::find_if(ranges.rbegin(), ranges.rend(), [&](const OpenRange& range) {
     return range.kind == Kind::kPushed && range.domain == &domain;
   });
   if (found == ranges.rend()) {
-    return -1;
+    return std::nullopt;
   }
-  const int depth = depth_of(*found, stack);
-  stack.close(stack.token_of(*found));
-  return depth;
+  return Pushed{stack.token_of(*found), depth_of(*found, stack)};
 }
 
 std::uint64_t start(const Label& label) {
-  Started range{label.style().domain->handle(), 0, label.share()};
-  if (tool_attached()) {
-    range.range = nvtxDomainRangeStartEx(range.domain, &label.event(Phase::kForward).attributes);
-  }
-  const std::uint64_t id = RangeStack::of_this_thread().next_id();
+  Sink* sink = current_sink;
+  Started range{sink, sink != nullptr ? sink->start(label) : 0, label.share()};
+  const std::uint64_t id = next_id();
   const std::scoped_lock lock(fork_safe_mutex<Started>());
   started().emplace(id, std::move(range));
   return id;
@@ -138,23 +135,15 @@ bool end(std::uint64_t id) {
   std::unique_lock lock(fork_safe_mutex<Started>());
   const auto entry = started().extract(id);
   lock.unlock();
-  if (entry && tool_attached()) {
-    nvtxDomainRangeEnd(entry.mapped().domain, entry.mapped().range);
+  if (entry && entry.mapped().sink != nullptr) {
+    entry.mapped().sink->end(*entry.mapped().label, entry.mapped().in_sink);
   }
   return !entry.empty();
 }
 
 void emit_mark(const Label& label, Phase phase) {
-  if (tool_attached()) {
-    const Label::Event& event = label.event(phase);
-    nvtxDomainMarkEx(event.domain->handle(), &event.attributes);
-  }
-}
-
-void mark_text(const Domain& domain, const std::string& text) {
-  if (tool_attached()) {
-    const auto attributes = text_attributes(text);
-    nvtxDomainMarkEx(domain.handle(), &attributes);
+  if (Sink* sink = current_sink) {
+    sink->mark(label, phase);
   }
 }
 
@@ -163,19 +152,6 @@ bool is_open(const std::string& message) {
   return std::any_of(ranges.begin(), ranges.end(), [&message](const OpenRange& range) {
     return range.kind != Kind::kInternal && range.label && range.label->style().message == message;
   });
-}
-
-// A profiler keeps the names of categories from before its capture window, and drops marks.
-void state_fact(const std::string& text) {
-  if (tool_attached()) {
-    Domain::named(format::kLoopDomain).category(text);
-  }
-}
-
-void name_this_thread(const std::string& name) {
-  if (tool_attached()) {
-    nvtxNameOsThreadA(static_cast<std::uint32_t>(syscall(SYS_gettid)), name.c_str());
-  }
 }
 
 const TorchNvtxObserver* observer() { return current_observer.load(std::memory_order_acquire); }
@@ -188,6 +164,7 @@ const TorchNvtxApi& api() {
         [[maybe_unused]] const auto* callers = unwrap(label).share().release();
       },
       [](const TorchNvtxLabel* label) { ReleaseLabel()(&unwrap(label)); },
+      Label::bytes_alive,
       [](const TorchNvtxLabel* label, std::uint64_t id) {
         return RangeStack::of_this_thread().open(unwrap(label), Kind::kInternal, Phase::kBackward,
                                                  id);

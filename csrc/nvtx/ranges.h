@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "nvtx/api.h"
@@ -26,27 +27,29 @@ bool leave(RangeStack& stack, Token token, bool failed);
 // Returns whether any start() on this thread still waited for its end().
 bool close_markers();
 
-// Both return the zero-based depth among the user's ranges; pop returns -1 if nothing is pushed.
-int push(const Label& label);
-int pop(const Domain& domain);
+// Returns the range's zero-based depth among the user's ranges.
+int push(RangeStack& stack, const Label& label);
+
+struct Pushed {
+  Token token;
+  int depth;
+};
+
+// The range that a pop in this domain is to close.
+std::optional<Pushed> last_pushed(const RangeStack& stack, const Domain& domain);
 
 // Ranges that may end on another thread. `end` returns false for an id that is not open.
 std::uint64_t start(const Label& label);
 bool end(std::uint64_t id);
 
 void emit_mark(const Label& label, Phase phase = Phase::kForward);
-void mark_text(const Domain& domain, const std::string& text);
 
 // Whether this thread is inside a range with this message, in any domain.
 bool is_open(const std::string& message);
 
-// Puts a text into the profile that holds for the whole process, such as its rank.
-void state_fact(const std::string& text);
-void name_this_thread(const std::string& name);
-
 const TorchNvtxApi& api();
 
-// Null until the torch-bound part has connected.
+// Null unless the torch-bound part is following autograd.
 const TorchNvtxObserver* observer();
 
 }  // namespace torch_nvtx

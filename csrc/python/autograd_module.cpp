@@ -56,7 +56,7 @@ std::string describe_inputs(const py::list& values) {
   return describe_sizes(tensors);
 }
 
-void connect() {
+void start() {
   core = static_cast<const TorchNvtxApi*>(PyCapsule_Import("torch_nvtx._core.api", 0));
   if (core == nullptr) {
     throw py::error_already_set();
@@ -64,15 +64,21 @@ void connect() {
   if (core->version != kTorchNvtxApiVersion) {
     throw py::import_error("torch_nvtx._core does not match its sources; reinstall torch_nvtx");
   }
-  observe_autograd();
-  observe_collectives();
+  start_following_autograd();
+  start_marking_collectives();
+}
+
+void stop() {
+  stop_marking_collectives();
+  stop_following_autograd();
 }
 
 }  // namespace
 }  // namespace torch_nvtx
 
 PYBIND11_MODULE(_autograd, module) {
-  module.def("connect", &torch_nvtx::connect);
+  module.def("start", &torch_nvtx::start);
+  module.def("stop", &torch_nvtx::stop);
   module.def("mark_start", &torch_nvtx::mark_all<torch_nvtx::mark_start>);
   module.def("mark_end", &torch_nvtx::mark_all<torch_nvtx::mark_end>);
   module.def("describe_inputs", &torch_nvtx::describe_inputs);

@@ -7,17 +7,16 @@
 #include <cstddef>
 #include <utility>
 
-#include "nvtx/scope.h"
-#include "python/after_close.h"
 #include "python/c_api.h"
-#include "python/remembering.h"
+#include "python/message_cache.h"
+#include "python/scope.h"
 
 namespace py = pybind11;
 
 namespace torch_nvtx {
 namespace {
 
-// The base of torch_nvtx._ranges.Range.
+// The base of the Python class Range.
 struct Block {
   PyObject head;
   PyObject* owner;
@@ -27,7 +26,7 @@ struct Block {
 Block& as_block(PyObject* self) { return *reinterpret_cast<Block*>(self); }
 
 PyObject* enter_block(PyObject* self, PyObject* /*none*/) {
-  return guarded([self] {
+  return translate_errors([self] {
     if (Scope* scope = as_block(self).scope) {
       scope->enter(0);
     }
@@ -36,10 +35,9 @@ PyObject* enter_block(PyObject* self, PyObject* /*none*/) {
 }
 
 PyObject* exit_block(PyObject* self, PyObject* const* args, Py_ssize_t count) {
-  return guarded([=] {
+  return translate_errors([=] {
     if (Scope* scope = as_block(self).scope) {
       scope->leave(count > 0 && args[0] != Py_None);
-      notify_close();
     }
     return Py_NewRef(Py_None);
   });
@@ -126,7 +124,7 @@ PyObject* get_scope(PyObject* self, void* /*closure*/) {
 }
 
 int set_scope(PyObject* self, PyObject* value, void* /*closure*/) {
-  const PyObject* done = guarded([=] {
+  const PyObject* done = translate_errors([=] {
     Block& block = as_block(self);
     block.scope = value != nullptr ? py::handle(value).cast<Scope*>() : nullptr;
     Py_XDECREF(std::exchange(block.owner, Py_XNewRef(value)));
@@ -164,7 +162,7 @@ py::object make_block_type() {
 
 void bind_blocks(py::module_& core) {
   core.attr("Block") = make_block_type();
-  core.def("remembering", &remembering);
+  core.def("cache_by_message", &cache_by_message);
 }
 
 }  // namespace torch_nvtx

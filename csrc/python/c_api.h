@@ -11,7 +11,7 @@ namespace torch_nvtx {
 
 // Turns a C++ exception into a Python one.
 template <typename Function>
-PyObject* guarded(Function function) {
+PyObject* translate_errors(Function function) {
   try {
     return function();
   } catch (pybind11::error_already_set& error) {

@@ -3,13 +3,14 @@
 
 #include <utility>
 
+#include "nvtx/nvtx_sink.h"
 #include "nvtx/public_api.h"
 #include "nvtx/ranges.h"
-#include "nvtx/scope.h"
-#include "python/after_close.h"
 #include "python/blocks.h"
+#include "python/graph_calls.h"
 #include "python/layer_hook.h"
-#include "python/regions.h"
+#include "python/listeners.h"
+#include "python/scope.h"
 #include "python/text.h"
 
 namespace py = pybind11;
@@ -74,32 +75,45 @@ void bind_ranges(py::module_& core) {
            "gradient_message"_a = py::none(), "gradient_domain"_a = py::none(),
            "is_marker"_a = false)
       .def("enter", &Scope::enter)
-      .def("leave",
-           [](Scope& scope, bool failed) {
-             const bool was_open = scope.leave(failed);
-             notify_close();
-             return was_open;
+      .def("leave", &Scope::leave)
+      .def("has_open_user_range", &Scope::has_open_user_range)
+      .def("push",
+           [](const Scope& scope) {
+             RangeStack& stack = RangeStack::of_this_thread();
+             last_serial_before_switch(stack);
+             return push(stack, scope.label());
            })
-      .def("has_company", &Scope::has_company)
-      .def("push", [](const Scope& scope) { return push(scope.label()); })
       .def("start", [](const Scope& scope) { return start(scope.label()); })
       .def("mark", [](const Scope& scope) { emit_mark(scope.label()); });
   core.def("pop", [](const py::object& domain) {
-    const int depth = pop(to_domain(domain));
-    notify_close();
-    return depth;
-  });
-  core.def("after_close", [](const py::object& callback) {
-    Py_XDECREF(std::exchange(after_close, callback.is_none() ? nullptr : callback.inc_ref().ptr()));
+    RangeStack& stack = RangeStack::of_this_thread();
+    const auto pushed = last_pushed(stack, to_domain(domain));
+    if (!pushed) {
+      return -1;
+    }
+    close_and_notify(stack, pushed->token, [&stack, token = pushed->token] { stack.close(token); });
+    return pushed->depth;
   });
   core.def("end", [](std::uint64_t id) { return end(id); });
   core.def("close_markers", &close_markers);
   core.def("is_open", [](const py::str& message) { return is_open(to_text(message)); });
-  core.def("state_fact", [](const py::str& text) { state_fact(to_text(text)); });
-  core.def("name_thread", [](const py::str& name) { name_this_thread(to_text(name)); });
-  core.def("disable", &disable);
-  core.def("disabled", &disabled);
-  core.def("tool_attached", &tool_attached);
+}
+
+template <PyObject** kListener>
+void set_listener(const py::object& listener) {
+  Py_XDECREF(std::exchange(*kListener, listener.is_none() ? nullptr : listener.inc_ref().ptr()));
+}
+
+void bind_session(py::module_& core) {
+  py::class_<Sink>(core, "Sink")
+      .def("state_fact", [](Sink& sink, const py::str& text) { sink.state_fact(to_text(text)); })
+      .def("name_this_thread",
+           [](Sink& sink, const py::str& name) { sink.name_this_thread(to_text(name)); });
+  core.def("nvtx_is_disabled", &nvtx_is_disabled);
+  core.def("nvtx_sink", &nvtx_sink, py::return_value_policy::reference);
+  core.def("set_sink", [](Sink* sink) { current_sink = sink; });
+  core.def("set_close_listener", &set_listener<&close_listener>);
+  core.def("set_task_switch_listener", &set_listener<&task_switch_listener>);
   core.attr("api") = py::capsule(&api(), "torch_nvtx._core.api");
 }
 
@@ -109,8 +123,9 @@ void bind_ranges(py::module_& core) {
 const TorchNvtxApiV1* torch_nvtx_api_v1() { return torch_nvtx::public_api(); }
 
 PYBIND11_MODULE(_core, core) {
+  torch_nvtx::bind_session(core);
   torch_nvtx::bind_ranges(core);
   torch_nvtx::bind_blocks(core);
   torch_nvtx::bind_layers(core);
-  torch_nvtx::bind_regions(core);
+  torch_nvtx::bind_graph_calls(core);
 }

@@ -1,12 +1,18 @@
 // nn.Module.__call__ runs `self._compiled_call_impl` when that is not None. A descriptor on the
 // class answers that lookup, so modules themselves hold nothing of ours: copies, pickles and code
-// that checks for hooks see a plain module.
+// that checks for hooks see a plain module. It answers only __call__ in this way, and everyone else
+// as torch would.
 //
 // The path of a call uses the C API directly, as pybind11's dispatch costs as much as the range.
 // The GIL guards all state here.
 #include "python/layer_hook.h"
 
+#include <frameobject.h>
+#include <structmember.h>
+
 #include <algorithm>
+#include <array>
+#include <cstddef>
 #include <unordered_map>
 #include <utility>
 
@@ -21,31 +27,27 @@ namespace {
 
 struct Layer {
   const Label* label = nullptr;  // null for a module that is known and gets no range
-  bool may_be_compiled = false;  // spares a look into the module's dictionary
   py::object describe_inputs;
-  const PyObject* family = nullptr;
+  const PyObject* hooks = nullptr;  // a dictionary of the module's that its replicas share
   py::object watch;  // a weak reference, whose callback forgets the module as it dies
 };
 
-py::object interned(const char* text) {
-  return py::reinterpret_steal<py::object>(PyUnicode_InternFromString(text));
-}
+py::object interned(const char* text) { return checked(PyUnicode_InternFromString(text)); }
 
 struct State {
-  const PyObject* last_module = nullptr;
-  const Layer* last_layer = nullptr;
   std::unordered_map<const PyObject*, Layer> layers;
-  std::unordered_map<const PyObject*, const Layer*> by_family;
-  bool stale = false;
-  bool adopting = false;
-  py::object resolve;
+  std::unordered_map<const PyObject*, const Layer*> by_hooks;
+  bool is_stale = false;     // a model has changed, and Python must bring the table up to date
+  bool is_adopting = false;  // Python wants to hear of every module that is not in the table
+  py::object resolve = py::none();
   py::object set_eval_frame;
+  py::object module_call_code;  // of nn.Module.__call__
   py::object call;
   py::object watcher = py::none();
   py::object slot_name = interned("_compiled_call_impl");
   py::object call_impl_name = interned("_call_impl");
   py::object replica_name = interned("_is_replica");
-  py::object family_name = interned("_state_dict_hooks");
+  py::object hooks_name = interned("_state_dict_hooks");
 };
 
 // Never freed, because the interpreter is gone before static destructors run.
@@ -66,17 +68,13 @@ PyObject* own_attribute(PyObject* module, const py::object& name) {
 // The result holds until Python code runs.
 const Layer* find(PyObject* module) {
   State& all = state();
-  if (module == all.last_module) {  // a call asks three times
-    return all.last_layer;
-  }
   if (const auto found = all.layers.find(module); found != all.layers.end()) {
-    all.last_module = module;
-    return all.last_layer = &found->second;
+    return &found->second;
   }
   // A DataParallel replica is a shallow copy, so it shares its original's hook dictionaries.
   if (own_attribute(module, all.replica_name) != nullptr) {
-    const auto found = all.by_family.find(own_attribute(module, all.family_name));
-    return found != all.by_family.end() ? found->second : nullptr;
+    const auto found = all.by_hooks.find(own_attribute(module, all.hooks_name));
+    return found != all.by_hooks.end() ? found->second : nullptr;
   }
   return nullptr;
 }
@@ -84,14 +82,14 @@ const Layer* find(PyObject* module) {
 const Layer* find_or_resolve(PyObject* module) {
   State& all = state();
   const Layer* layer = find(module);
-  if (!all.stale && (layer != nullptr || !all.adopting)) {
+  if (all.resolve.is_none() || (!all.is_stale && (layer != nullptr || !all.is_adopting))) {
     return layer;
   }
-  all.stale = false;
+  all.is_stale = false;
   // Inside torch.compile, Dynamo would try to compile the naming code.
   const py::object previous = all.set_eval_frame(py::none());
   try {
-    all.resolve(py::handle(module));
+    py::object(all.resolve)(py::handle(module));
   } catch (...) {
     all.set_eval_frame(previous);
     throw;
@@ -102,11 +100,10 @@ const Layer* find_or_resolve(PyObject* module) {
 
 void forget(const PyObject* module) {
   State& all = state();
-  all.last_module = nullptr;
   if (const auto entry = all.layers.extract(module)) {
-    const auto relative = all.by_family.find(entry.mapped().family);
-    if (relative != all.by_family.end() && relative->second == &entry.mapped()) {
-      all.by_family.erase(relative);
+    const auto shared = all.by_hooks.find(entry.mapped().hooks);
+    if (shared != all.by_hooks.end() && shared->second == &entry.mapped()) {
+      all.by_hooks.erase(shared);
     }
   }
 }
@@ -122,12 +119,11 @@ void assign(const py::object& module, const py::object& name, py::object describ
   Layer layer;
   layer.label = name.is_none() ? nullptr : &Label::for_layer(to_text(name));
   layer.describe_inputs = std::move(describe_inputs);
-  layer.family = own_attribute(module.ptr(), state().family_name);
+  layer.hooks = own_attribute(module.ptr(), state().hooks_name);
   layer.watch = py::weakref(module, checked(PyCFunction_New(&on_death, address.ptr())));
-  layer.may_be_compiled = own_attribute(module.ptr(), state().slot_name) != nullptr;
   forget(module.ptr());
   const Layer& kept = state().layers[module.ptr()] = std::move(layer);
-  state().by_family[kept.family] = &kept;
+  state().by_hooks[kept.hooks] = &kept;
 }
 
 // `list_inputs` is called only if the layer records shapes.
@@ -140,14 +136,15 @@ Token enter_layer(RangeStack& stack, const Layer& layer, Function list_inputs) {
   const py::object describe = layer.describe_inputs;
   const auto shapes = py::cast<std::string>(describe(list_inputs()));
   const Entered entered = enter(stack, label, Kind::kScoped, 0);
-  mark_text(*label.event(entered.phase).domain, shapes);
+  if (Sink* sink = current_sink) {
+    sink->mark_text(label.domain(entered.phase), shapes);
+  }
   return entered.token;
 }
 
 // What nn.Module.__call__ would have run. `args` starts with the module.
-PyObject* call_plain(PyObject* const* args, Py_ssize_t count, PyObject* keywords,
-                     bool may_be_compiled) {
-  PyObject* compiled = may_be_compiled ? own_attribute(args[0], state().slot_name) : nullptr;
+PyObject* call_plain(PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  PyObject* compiled = own_attribute(args[0], state().slot_name);
   if (compiled == nullptr || compiled == Py_None) {
     return PyObject_VectorcallMethod(state().call_impl_name.ptr(), args, count, keywords);
   }
@@ -157,9 +154,8 @@ PyObject* call_plain(PyObject* const* args, Py_ssize_t count, PyObject* keywords
 
 PyObject* call_in_range(PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   const Layer* layer = find_or_resolve(args[0]);
-  const bool may_be_compiled = layer == nullptr || layer->may_be_compiled;
   if (layer == nullptr || layer->label == nullptr) {
-    return call_plain(args, count, keywords, may_be_compiled);
+    return call_plain(args, count, keywords);
   }
   RangeStack& stack = RangeStack::of_this_thread();
   const Token token = enter_layer(stack, *layer, [&] {
@@ -168,7 +164,7 @@ PyObject* call_in_range(PyObject* const* args, Py_ssize_t count, PyObject* keywo
     std::for_each(args + 1, args + total, [&](py::handle value) { values.append(value); });
     return values;
   });
-  PyObject* result = call_plain(args, count, keywords, may_be_compiled);
+  PyObject* result = call_plain(args, count, keywords);
   leave(stack, token, result == nullptr);
   return result;
 }
@@ -176,14 +172,14 @@ PyObject* call_in_range(PyObject* const* args, Py_ssize_t count, PyObject* keywo
 thread_local bool is_inside = false;
 
 // The watcher hears of a thread's outermost module calls: before, and after one that returns.
-PyObject* call_layer(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count,
+PyObject* call_layer(PyObject* /*self*/, PyObject* const* args, std::size_t flags,
                      PyObject* keywords) {
-  const auto call = [&] { return call_in_range(args, count, keywords); };
+  const auto call = [&] { return call_in_range(args, PyVectorcall_NARGS(flags), keywords); };
   if (state().watcher.is_none() || is_inside) {
-    return guarded(call);
+    return translate_errors(call);
   }
   is_inside = true;
-  PyObject* returned = guarded([&]() -> PyObject* {
+  PyObject* returned = translate_errors([&]() -> PyObject* {
     const py::object watcher = state().watcher;
     watcher(py::handle(args[0]), false);
     auto result = py::reinterpret_steal<py::object>(call());
@@ -196,14 +192,50 @@ PyObject* call_layer(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count
   return returned;
 }
 
+// A built-in function would count against Python's recursion limit, once per nested module. An
+// object with a vectorcall slot of its own does not.
+py::object make_layer_call() {
+  struct Callable {
+    PyObject head;
+    vectorcallfunc call;
+  };
+  static std::array<PyMemberDef, 2> offsets{
+      {{"__vectorcalloffset__", T_PYSSIZET, offsetof(Callable, call), READONLY, nullptr}, {}}};
+  const py::object type = make_type(
+      "torch_nvtx._core.LayerCall", sizeof(Callable),
+      Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION, &PyBaseObject_Type,
+      {{Py_tp_members, offsets.data()}, {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)}});
+  py::object made = checked(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0));
+  reinterpret_cast<Callable*>(made.ptr())->call = call_layer;
+  return made;
+}
+
+// Whether nn.Module.__call__ is reading the slot, perhaps through the module's __getattribute__.
+bool is_asked_by_module_call() {
+  auto frame = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  while (frame) {
+    auto* raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
+    PyCodeObject* raw_code = PyFrame_GetCode(raw);
+    const py::object code = checked(reinterpret_cast<PyObject*>(raw_code));
+    if (code.is(state().module_call_code)) {
+      return true;
+    }
+    if (PyUnicode_CompareWithASCIIString(raw_code->co_name, "__getattribute__") != 0) {
+      return false;
+    }
+    frame = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
+  }
+  return false;
+}
+
 PyObject* get_slot(PyObject* /*self*/, PyObject* module, PyObject* /*type*/) {
   // On the class it reads as it did before, so that TorchScript finds no property to compile.
   if (module == nullptr || module == Py_None) {
     Py_RETURN_NONE;
   }
-  return guarded([module] {
+  return translate_errors([module] {
     const State& all = state();
-    if (all.stale || all.adopting || find(module) != nullptr) {
+    if ((all.is_stale || all.is_adopting || find(module) != nullptr) && is_asked_by_module_call()) {
       return PyMethod_New(all.call.ptr(), module);
     }
     PyObject* compiled = own_attribute(module, all.slot_name);
@@ -218,12 +250,15 @@ int set_slot(PyObject* /*self*/, PyObject* module, PyObject* value) {
   if (!attributes) {
     return -1;
   }
-  if (const auto found = state().layers.find(module); found != state().layers.end()) {
-    found->second.may_be_compiled = true;
-  }
   PyObject* name = state().slot_name.ptr();
-  return value != nullptr ? PyDict_SetItem(attributes.ptr(), name, value)
-                          : PyDict_DelItem(attributes.ptr(), name);
+  if (value != nullptr) {
+    return PyDict_SetItem(attributes.ptr(), name, value);
+  }
+  if (PyDict_GetItem(attributes.ptr(), name) == nullptr) {
+    PyErr_SetObject(PyExc_AttributeError, name);
+    return -1;
+  }
+  return PyDict_DelItem(attributes.ptr(), name);
 }
 
 // A subclass of property whose getter only Dynamo uses: it traces `fget`, while Python itself
@@ -242,23 +277,29 @@ LabelRef label_of_layer(PyObject* module) {
 }
 
 void bind_layers(py::module_& core) {
-  static PyMethodDef call_definition{"call_layer", as_method(call_layer),
-                                     METH_FASTCALL | METH_KEYWORDS, nullptr};
-  state().call = py::reinterpret_steal<py::object>(PyCFunction_New(&call_definition, nullptr));
-
+  state().call = make_layer_call();
   core.attr("CallSlot") = make_slot_type();
-  core.def("connect_layers", [](py::object resolve, py::object set_eval_frame) {
+  core.def("connect_layers", [](py::object resolve, py::object set_eval_frame, py::object code) {
     state().resolve = std::move(resolve);
     state().set_eval_frame = std::move(set_eval_frame);
+    state().module_call_code = std::move(code);
   });
-  core.def("is_in_layer", [] { return is_inside; });
+  core.def("disconnect_layers", [] {
+    State& all = state();
+    all.resolve = py::none();
+    all.is_stale = all.is_adopting = false;
+    all.by_hooks.clear();
+    all.layers.clear();
+  });
+  core.def("outermost_watcher",
+           [] { return is_inside ? py::object(py::none()) : state().watcher; });
   core.def("watch_layers", [](py::object watcher) { state().watcher = std::move(watcher); });
   core.def("assign_layer", &assign);
   core.def("forget_layer", [](std::uintptr_t address) {
     forget(reinterpret_cast<const PyObject*>(address));  // NOLINT(performance-no-int-to-ptr)
   });
-  core.def("invalidate_layers", [](const py::args& /*ignored*/) { state().stale = true; });
-  core.def("adopt_layers", [](bool adopting) { state().adopting = adopting; });
+  core.def("invalidate_layers", [] { state().is_stale = true; });
+  core.def("adopt_layers", [](bool adopting) { state().is_adopting = adopting; });
 
   // The same range in two halves, for public forward hooks.
   core.def("enter_layer", [](const py::object& module, const py::list& values) -> py::object {

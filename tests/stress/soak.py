@@ -60,15 +60,42 @@ def a_million_steps():
     with torch_nvtx.range("old"):
         old = x.exp().sum()
     text = growth(1_000_000 // SCALE, lambda _: model(x).sum().backward())
-    with warnings.catch_warnings(record=True) as caught, torch_nvtx.capture():
-        warnings.simplefilter("always")
+    with tempfile.TemporaryFile() as said, torch_nvtx.capture():
+        standard_error = os.dup(2)
+        os.dup2(said.fileno(), 2)
         old.backward()
         model(x).sum().backward()
-    is_forgotten = SCALE == 1
-    assert len(caught) == is_forgotten
-    assert all("gradient ranges are missing" in str(warning.message) for warning in caught)
+        os.dup2(standard_error, 2)
+        said.seek(0)
+        is_forgotten = SCALE == 1
+        assert said.read().count(b"gradient ranges are missing") == is_forgotten
     assert len(own_trace().ranges("Gradient")) == 5 - is_forgotten
     return text
+
+
+def deep_calls_with_messages_of_their_own():
+    """Each node keeps twenty calls alive, and each of those a label."""
+
+    def descend(index, depth):
+        with torch_nvtx.range(f"batch {index}", color="red"):
+            return descend(index, depth - 1) if depth else x.exp()
+
+    x, before = inputs(grad=True), allocated_mb()
+    text = growth(50_000 // SCALE**2, lambda index: descend(index, 20))
+    assert allocated_mb() - before < 200
+    return text
+
+
+def a_frozen_backbone():
+    backbone = torch_nvtx.NvtxModule(torch.nn.Sequential(*(torch.nn.Tanh() for _ in range(500))))
+    head, x = torch_nvtx.NvtxModule(torch.nn.Linear(4, 4)), inputs()
+    head(backbone(x)).sum().backward()
+    before = allocated_mb()
+    for _ in range(max(20_000 // SCALE, 500)):
+        head(backbone(x)).sum().backward()
+    grown = allocated_mb() - before
+    assert grown < 5, grown
+    return f"{grown:.1f} MB more"
 
 
 def a_million_messages():
@@ -189,6 +216,8 @@ def nothing_is_kept_alive():
 
 TRIALS = [
     a_million_steps,
+    deep_calls_with_messages_of_their_own,
+    a_frozen_backbone,
     a_million_messages,
     a_thousand_threads,
     eight_threads_while_instrumentation_comes_and_goes,

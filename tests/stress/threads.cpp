@@ -11,6 +11,7 @@
 
 #include "autograd/call_table.h"
 #include "autograd/thread_calls.h"
+#include "nvtx/nvtx_sink.h"
 #include "nvtx/ranges.h"
 
 namespace torch_nvtx {
@@ -58,7 +59,7 @@ void backward(Shared& shared) {
   const Made made = shared.made.front();
   shared.made.erase(shared.made.begin());
   lock.unlock();
-  CallPtr owner = call_table::find(made.thread, made.sequence, nullptr).call;
+  CallPtr owner = call_table::find(made.thread, made.sequence).call;
   shared.wrong += owner && owner->id == made.id && end(made.started) ? 0 : 1;
   ThreadCalls& calls = ThreadCalls::of_this_thread();
   calls.push_frame();
@@ -74,6 +75,7 @@ int run() {
         ThreadCalls::of_this_thread().enter(label, id, serial);
       },
       [](std::uint64_t serial) { ThreadCalls::of_this_thread().leave(serial); }, nullptr};
+  current_sink = nvtx_sink();
   core = &api();
   core->observe(&observer);
   Shared shared;
@@ -95,7 +97,7 @@ int run() {
     }
   }
   std::printf("%d wrong owners\n", shared.wrong.load());
-  return tool_attached() && shared.wrong == 0 ? 0 : 1;
+  return current_sink != nullptr && shared.wrong == 0 ? 0 : 1;
 }
 
 }  // namespace

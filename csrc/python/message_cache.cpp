@@ -1,4 +1,4 @@
-#include "python/remembering.h"
+#include "python/message_cache.h"
 
 #include <structmember.h>
 
@@ -12,8 +12,8 @@ namespace py = pybind11;
 namespace torch_nvtx {
 namespace {
 
-// Lives for good.
-struct Remembering {
+// Never freed.
+struct CachedFunction {
   PyObject head;
   vectorcallfunc call;
   PyObject* attributes;
@@ -25,14 +25,14 @@ struct Remembering {
 constexpr Py_ssize_t kMaxResults = 4096;
 constexpr Py_ssize_t kMaxLength = 1024;
 
-PyObject* call_remembering(PyObject* object, PyObject* const* args, std::size_t flags,
-                           PyObject* keywords) {
-  const auto& self = *reinterpret_cast<Remembering*>(object);
+PyObject* call_cached(PyObject* object, PyObject* const* args, std::size_t flags,
+                      PyObject* keywords) {
+  const auto& self = *reinterpret_cast<CachedFunction*>(object);
   if (keywords != nullptr || PyVectorcall_NARGS(flags) != 1 || !PyUnicode_CheckExact(args[0])) {
     return PyObject_Vectorcall(self.function, args, flags, keywords);
   }
   PyObject* known = PyDict_GetItemWithError(self.results, args[0]);
-  // One that is in use is not shared: two tasks would close each other's range.
+  // A range that someone still holds is not shared: two tasks would close each other's.
   if (known != nullptr && Py_REFCNT(known) == 1) {
     return Py_NewRef(known);
   }
@@ -50,15 +50,15 @@ PyObject* call_remembering(PyObject* object, PyObject* const* args, std::size_t 
 
 }  // namespace
 
-py::object remembering(const py::object& function, const py::dict& members) {
+py::object cache_by_message(const py::object& function, const py::dict& members) {
   static std::array<PyMemberDef, 3> offsets{{
-      {"__vectorcalloffset__", T_PYSSIZET, offsetof(Remembering, call), READONLY, nullptr},
-      {"__dictoffset__", T_PYSSIZET, offsetof(Remembering, attributes), READONLY, nullptr},
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(CachedFunction, call), READONLY, nullptr},
+      {"__dictoffset__", T_PYSSIZET, offsetof(CachedFunction, attributes), READONLY, nullptr},
       {},
   }};
   static std::array<PyGetSetDef, 2> fields{
       {{"__dict__", PyObject_GenericGetDict, nullptr, nullptr, nullptr}, {}}};
-  const py::object made = make_type("torch_nvtx._core.Function", sizeof(Remembering),
+  const py::object made = make_type("torch_nvtx._core.Function", sizeof(CachedFunction),
                                     Py_TPFLAGS_HAVE_VECTORCALL, &PyBaseObject_Type,
                                     {{Py_tp_members, offsets.data()},
                                      {Py_tp_getset, fields.data()},
@@ -67,8 +67,8 @@ py::object remembering(const py::object& function, const py::dict& members) {
   py::handle(type->tp_dict).attr("update")(members);  // setattr would replace the C function too
   PyType_Modified(type);
   const py::object result = checked(type->tp_alloc(type, 0));
-  auto& self = *reinterpret_cast<Remembering*>(result.inc_ref().ptr());
-  self.call = call_remembering;
+  auto& self = *reinterpret_cast<CachedFunction*>(result.inc_ref().ptr());
+  self.call = call_cached;
   self.function = function.inc_ref().ptr();
   self.results = py::dict().release().ptr();
   return result;

@@ -1,14 +1,14 @@
-#include "python/regions.h"
+#include "python/graph_calls.h"
 
 #include <algorithm>
 #include <memory>
 #include <utility>
 #include <vector>
 
-#include "nvtx/region.h"
-#include "nvtx/scope.h"
+#include "nvtx/graph_cursor.h"
 #include "python/c_api.h"
 #include "python/layer_hook.h"
+#include "python/scope.h"
 
 namespace py = pybind11;
 
@@ -21,20 +21,20 @@ std::vector<Cursor>& cursors() {
   return stack;
 }
 
-struct Call {
-  std::shared_ptr<Region> region = std::make_shared<Region>();
+struct GraphCall {
+  std::shared_ptr<Sites> sites = std::make_shared<Sites>();
   int shared = 0;
 };
 
 // Each item is a module, a Scope or None.
-Call make_call(const py::tuple& parents, const py::tuple& items, int shared) {
-  Call call;
+GraphCall make_call(const py::tuple& parents, const py::tuple& items, int shared) {
+  GraphCall call;
   call.shared = shared;
-  call.region->reserve(items.size());
+  call.sites->reserve(items.size());
   auto* scope_type = reinterpret_cast<PyTypeObject*>(py::type::of<Scope>().ptr());
   for (const py::handle item : items) {
-    const auto index = call.region->size();
-    Site& site = call.region->emplace_back();
+    const auto index = call.sites->size();
+    Site& site = call.sites->emplace_back();
     site.parent = std::min(parents[index].cast<int>(), static_cast<int>(index) - 1);
     if (Py_IS_TYPE(item.ptr(), scope_type) != 0) {
       site.label = item.cast<const Scope&>().label().share();
@@ -52,7 +52,7 @@ PyObject* at_site(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
     Py_RETURN_NONE;
   }
   const auto number = [](PyObject* value) { return static_cast<int>(PyLong_AsLong(value)); };
-  return guarded([&]() -> PyObject* {
+  return translate_errors([&]() -> PyObject* {
     fused.resize(static_cast<std::size_t>(count - 1));
     std::transform(args + 1, args + count, fused.begin(), number);
     cursors().back().move_to(number(args[0]), fused);
@@ -62,18 +62,18 @@ PyObject* at_site(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
 
 }  // namespace
 
-void bind_regions(py::module_& core) {
-  py::class_<Call>(core, "GraphCall")
+void bind_graph_calls(py::module_& core) {
+  py::class_<GraphCall>(core, "GraphCall")
       .def(py::init(&make_call))
       .def("has_ranges_from",
-           [](const Call& call, std::size_t first) {
-             const auto begin = call.region->begin();
+           [](const GraphCall& call, std::size_t first) {
+             const auto begin = call.sites->begin();
              return std::any_of(
-                 begin + static_cast<std::ptrdiff_t>(std::min(first, call.region->size())),
-                 call.region->end(), [](const Site& site) { return site.label != nullptr; });
+                 begin + static_cast<std::ptrdiff_t>(std::min(first, call.sites->size())),
+                 call.sites->end(), [](const Site& site) { return site.label != nullptr; });
            })
-      .def("begin", [](const Call& call, bool is_backward) {
-        cursors().emplace_back(call.region, call.shared, is_backward);
+      .def("begin", [](const GraphCall& call, bool is_backward) {
+        cursors().emplace_back(call.sites, call.shared, is_backward);
       });
   core.def("end_graph_call", [](bool failed) {
     if (!cursors().empty()) {

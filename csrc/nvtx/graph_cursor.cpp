@@ -1,4 +1,4 @@
-#include "nvtx/region.h"
+#include "nvtx/graph_cursor.h"
 
 #include <algorithm>
 #include <string>
@@ -8,13 +8,13 @@
 
 namespace torch_nvtx {
 
-Cursor::Cursor(std::shared_ptr<Region> region, int shared, bool is_backward)
-    : region_(std::move(region)), shared_(shared), is_backward_(is_backward) {
+Cursor::Cursor(std::shared_ptr<Sites> sites, int shared, bool is_backward)
+    : sites_(std::move(sites)), shared_(shared), is_backward_(is_backward) {
   rest();
 }
 
 bool Cursor::is_site(int site) const {
-  return site >= 0 && site < static_cast<int>(region_->size());
+  return site >= 0 && site < static_cast<int>(sites_->size());
 }
 
 void Cursor::open(int site) {
@@ -96,7 +96,7 @@ void Cursor::move_to(int site, const std::vector<int>& fused) {
 void Cursor::finish(bool failed) {
   // A replayed CUDA graph runs none of the generated code.
   if (has_moved_ && !failed) {
-    visit_until(static_cast<int>(region_->size()));
+    visit_until(static_cast<int>(sites_->size()));
   }
   close_down_to(0);
 }

@@ -24,14 +24,14 @@ struct Site {
   bool visited = false;
 };
 
-using Region = std::vector<Site>;
+using Sites = std::vector<Site>;
 
 // Used by one thread, from its start to its end.
 class Cursor {
  public:
   // The first `shared` sites hold the whole graph. They are ordinary ranges, which the forward
   // cursor keeps open throughout and which get their gradient ranges like any other.
-  Cursor(std::shared_ptr<Region> region, int shared, bool is_backward);
+  Cursor(std::shared_ptr<Sites> sites, int shared, bool is_backward);
 
   // `fused` are the sites in a kernel that has several, and `site` is then their common ancestor.
   void move_to(int site, const std::vector<int>& fused);
@@ -47,7 +47,7 @@ class Cursor {
   };
 
   [[nodiscard]] bool is_site(int site) const;
-  Site& at(int site) { return (*region_)[static_cast<std::size_t>(site)]; }
+  Site& at(int site) { return (*sites_)[static_cast<std::size_t>(site)]; }
   void show(int site);
   void open(int site);
   void close_down_to(std::size_t size);
@@ -55,7 +55,7 @@ class Cursor {
   void name_fused(const std::vector<int>& fused);
 
   RangeStack* stack_ = &RangeStack::of_this_thread();
-  std::shared_ptr<Region> region_;
+  std::shared_ptr<Sites> sites_;
   int shared_;
   bool is_backward_;
   bool has_moved_ = false;

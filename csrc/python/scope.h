@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "nvtx/ranges.h"
+#include "python/listeners.h"
 
 namespace torch_nvtx {
 
@@ -16,8 +17,9 @@ class Scope {
   Scope(LabelRef label, Kind kind) : label_(std::move(label)), kind_(kind) {}
 
   std::uint64_t enter(std::uint64_t id) {
-    return open_.emplace_back(torch_nvtx::enter(RangeStack::of_this_thread(), *label_, kind_, id))
-        .id;
+    RangeStack& stack = RangeStack::of_this_thread();
+    last_serial_before_switch(stack);
+    return open_.emplace_back(torch_nvtx::enter(stack, *label_, kind_, id)).id;
   }
 
   // Returns false if the range was closed already.
@@ -33,11 +35,13 @@ class Scope {
     }
     const Token token = found->token;
     open_.erase(std::next(found).base());
-    return torch_nvtx::leave(stack, token, failed);
+    bool was_open = false;
+    close_and_notify(stack, token, [&] { was_open = torch_nvtx::leave(stack, token, failed); });
+    return was_open;
   }
 
   // Whether this thread has another of the user's ranges open: inside this one, or `anywhere`.
-  [[nodiscard]] bool has_company(bool anywhere) const {
+  [[nodiscard]] bool has_open_user_range(bool anywhere) const {
     const std::uint64_t own = open_.empty() ? 0 : open_.back().token.serial;
     const auto& ranges = RangeStack::of_this_thread().ranges();
     return std::any_of(ranges.begin(), ranges.end(), [=](const OpenRange& range) {

@@ -1,0 +1,93 @@
+#include "nvtx/nvtx_sink.h"
+
+#include <nvtx3/nvToolsExt.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <string_view>
+
+#include "nvtx/format.h"
+#include "nvtx/range_stack.h"
+
+namespace torch_nvtx {
+namespace {
+
+class NvtxSink final : public Sink {
+ public:
+  void push(const OpenRange& range) override {
+    const auto domain = range.domain->handle();
+    if (!domain) {
+      return;
+    }
+    auto attributes =
+        range.label ? range.label->nvtx_attributes(range.phase) : text_attributes(*range.text);
+    if (range.id != 0) {
+      attributes.payloadType = NVTX_PAYLOAD_TYPE_UNSIGNED_INT64;
+      attributes.payload.ullValue = range.id;
+    }
+    nvtxDomainRangePushEx(*domain, &attributes);
+  }
+
+  void pop(const OpenRange& range) override {
+    if (const auto domain = range.domain->handle()) {
+      nvtxDomainRangePop(*domain);
+    }
+  }
+
+  std::uint64_t start(const Label& label) override {
+    const auto domain = label.domain(Phase::kForward).handle();
+    return domain ? nvtxDomainRangeStartEx(*domain, &label.nvtx_attributes(Phase::kForward)) : 0;
+  }
+
+  void end(const Label& label, std::uint64_t started) override {
+    if (const auto domain = label.domain(Phase::kForward).handle()) {
+      nvtxDomainRangeEnd(*domain, started);
+    }
+  }
+
+  void mark(const Label& label, Phase phase) override {
+    if (const auto domain = label.domain(phase).handle()) {
+      nvtxDomainMarkEx(*domain, &label.nvtx_attributes(phase));
+    }
+  }
+
+  void mark_text(Domain& domain, const std::string& text) override {
+    if (const auto handle = domain.handle()) {
+      const auto attributes = text_attributes(text);
+      nvtxDomainMarkEx(*handle, &attributes);
+    }
+  }
+
+  // A profiler keeps the names of categories from before its capture window, and drops marks.
+  void state_fact(const std::string& text) override {
+    if (Domain& domain = Domain::named(format::kLoopDomain); domain.handle()) {
+      domain.category(text);
+    }
+  }
+
+  void name_this_thread(const std::string& name) override {
+    nvtxNameOsThreadA(static_cast<std::uint32_t>(syscall(SYS_gettid)), name.c_str());
+  }
+};
+
+// NVTX has no call that asks this. Creating a domain does not tell, since a tool that filters
+// domains answers as if it were absent. So this looks at the table that a tool fills in.
+bool tool_is_attached() {
+  nvtxInitialize(nullptr);
+  return NVTX_VERSIONED_IDENTIFIER(nvtxGlobals).nvtxDomainRangePushEx_impl_fnptr != nullptr;
+}
+
+}  // namespace
+
+bool nvtx_is_disabled() {
+  const char* value = std::getenv("NVTX_DISABLE");  // NOLINT(concurrency-mt-unsafe): at start-up
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
+
+Sink* nvtx_sink() {
+  static Sink* const sink = !nvtx_is_disabled() && tool_is_attached() ? new NvtxSink : nullptr;
+  return sink;
+}
+
+}  // namespace torch_nvtx
