@@ -55,7 +55,7 @@ _MODULES = (
     "_ranges.markers",
     "_ranges.methods",
     "_steps.manual",
-    "_compiler.attach",
+    "_session.attach",
 )
 
 _aliases.make_old_paths_importable()

@@ -36,9 +36,9 @@ def lookup_for(path: str) -> Callable[[str], object]:
     def lookup(name: str) -> object:
         if name not in names.split():
             raise AttributeError(f"module {path!r} has no attribute {name!r}")
-        value = getattr(import_module(f"torch_nvtx.{home}"), name)
-        use_old_paths_in_pickles()
-        return value
+        if not home.startswith("report."):
+            import_module("torch_nvtx")._import_api()  # which also attaches to a profiler
+        return getattr(import_module(f"torch_nvtx.{home}"), name)
 
     return lookup
 

@@ -1,18 +1,14 @@
-"""Under a profiler, follows torch.compile from the moment that it is imported."""
+"""Follows torch.compile from the moment that it is imported."""
 
-from .._session import extension
-from .._session.import_hook import when_imported
+from .._session.patches import Patches
 from .patching import tolerant
 
-__all__: list[str] = []
 
+def install(patches: Patches) -> None:
+    def patch_dynamo() -> None:
+        with tolerant():
+            from . import dynamo
 
-def _install() -> None:
-    with tolerant():
-        from . import dynamo
+            dynamo.install(patches)
 
-        dynamo.install()
-
-
-if extension.PROFILING:
-    when_imported("torch._dynamo", _install)
+    patches.when_imported("torch._dynamo", patch_dynamo)

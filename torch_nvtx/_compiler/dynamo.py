@@ -1,13 +1,13 @@
 """Notes, while Dynamo traces, in which layers and ranges each node of the graph is made.
 
-Imported under a profiler, once torch._dynamo has been. The graph itself is not changed.
+Imported by a session, once torch._dynamo has been. The graph itself is not changed.
 """
 
 import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,12 +17,16 @@ from torch._dynamo.variables import ConstantVariable
 from torch._dynamo.variables.ctx_manager import ContextWrappingVariable
 
 from .. import _core
-from .._errors import warn_once
+from .._errors import warn_without_raising
 from .._ranges.blocks import Range
 from .._ranges.markers import NvtxEnd, NvtxStart
-from . import graphs, inductor, patching, traced
+from .._session.patches import Patches
+from . import graphs, inductor, traced
 from .patching import tolerant, wrap
+from .state import compiler
+from .traced import UNKNOWN
 from .tracing import is_tracing, never_compiled_alone
+from .values import peek, python_value
 
 _PATH = "torch_nvtx_path"
 
@@ -53,11 +57,20 @@ class _Trace:
         if source is None:
             return otherwise
         try:
-            name = source.name() if callable(source.name) else source.name  # a method in 2.10
-            found = eval(name, self.scope, {"L": self.variables})
+            name, found = self._follow(source)
         except Exception:
             return otherwise
         return name if found is value else otherwise
+
+    def number_at(self, source: Any) -> object:
+        with suppress(Exception):
+            if type(found := self._follow(source)[1]) in (int, float):
+                return found
+        return UNKNOWN
+
+    def _follow(self, source: Any) -> tuple[str, object]:
+        name = source.name() if callable(source.name) else source.name  # a method in 2.10
+        return name, eval(name, self.scope, {"L": self.variables})
 
     def remove(self, key: object) -> None:
         for index in reversed(range(len(self.stack))):
@@ -82,7 +95,7 @@ def _in_module(
 ) -> Iterator[Any]:
     entry = None
     with tolerant():
-        if not isinstance(module, NvtxStart | NvtxEnd):  # their range must outlast their call
+        if not issubclass(type(module), NvtxStart | NvtxEnd):  # their range must outlast their call
             trace = _trace_of(tx.output)
             as_traced = f"{trace.known(weakref.ref(module))}()"
             entry = _Entry(trace.way_to(module, source, as_traced), as_traced)
@@ -93,16 +106,6 @@ def _in_module(
     finally:
         if entry is not None and entry in trace.stack:
             trace.stack.remove(entry)
-
-
-def _peek(variable: Any) -> tuple[Any, Any]:
-    """A variable's value and source. Realising it would guard on it, and compile once per name."""
-    if not variable.is_realized():
-        return variable.peek_value(), variable.source
-    variable = variable.realize()
-    if variable.is_python_constant():
-        return variable.as_python_constant(), variable.source
-    return getattr(variable, "value", None), variable.source
 
 
 @functools.cache
@@ -123,8 +126,8 @@ def _range_entry(
 ) -> tuple[_Entry, Callable[[], Any]]:
     expressions, as_traced, values = [], [], []
     for value, source in found:
-        if not isinstance(value, str | int | float | Range):
-            value, source = None, None
+        if value is UNKNOWN and source is not None:  # a number that Dynamo has made symbolic
+            value = trace.number_at(source)
         values.append(value)
         as_traced.append(trace.known(value))
         expressions.append(trace.way_to(value, source, as_traced[-1]))
@@ -195,16 +198,16 @@ def _on_event(context: Any) -> None:
         if kind == "end":
             trace.remove(values[0].realize())
         elif kind == "pop":
-            trace.remove(f"pushed in {_peek(values[0])[0]}")
+            trace.remove(f"pushed in {peek(values[0])[0]}")
         else:
-            entry, make_scope = _range_entry(trace, _peek(local["make"])[0], [*map(_peek, values)])
+            entry, make_scope = _range_entry(
+                trace, python_value(local["make"])[0], [*map(peek, values)]
+            )
             if kind == "block":
                 local["result"] = _Block(entry, make_scope)
                 return
             is_start = kind == "start"
-            entry.key = (
-                local["result"].realize() if is_start else f"pushed in {_peek(values[1])[0]}"
-            )
+            entry.key = local["result"].realize() if is_start else f"pushed in {peek(values[1])[0]}"
             trace.stack.append(entry)
 
 
@@ -246,39 +249,45 @@ def _call_user_compiler(original: Any, output: Any, module: Any, *args: Any, **k
     shared, is_wanted = 0, False
     with tolerant():
         sites, shared = _number_sites(module)
-        is_wanted = not _is_stored(output) and bool(sites or patching.is_broken)
-        if not is_wanted or patching.is_broken:
+        is_wanted = not _is_stored(output) and bool(sites or compiler.is_broken)
+        if not is_wanted or compiler.is_broken:
             inductor.untag(module)
-    graphs.compilations += 1
-    before = inductor.graphs_made
+    compiler.compilations += 1
+    before = compiler.python_wrappers
     compiled = original(output, module, *args, **kwargs)
     if is_wanted:
         with tolerant():
-            marks_sites = inductor.graphs_made > before and not patching.is_broken
+            marks_sites = compiler.python_wrappers > before and not compiler.is_broken
             scope, code = _trace_of(output).scope, output.root_tx.f_code
             return graphs.Graph(compiled, sites, shared, scope, code, marks_sites).as_function()
     return compiled
 
 
 def _note_use(original: Any, *args: Any, **kwargs: Any) -> Any:
-    graphs.is_compile_used = True
+    compiler.is_used = True
     return original(*args, **kwargs)
 
 
-def install() -> None:
+def install(patches: Patches) -> None:
     with tolerant():
         if torch._dynamo.utils.counters["stats"]["unique_graphs"]:
-            warn_once(
+            warn_without_raising(
                 "compiled early",
                 "graphs that were compiled before torch_nvtx was imported have no layer ranges. "
                 "Import it first, or call torch.compiler.reset().",
             )
-    wrap(getattr(torch._dynamo.eval_frame, "OptimizeContext", None), "__call__", _note_use)
-    wrap(output_graph.OutputGraph, "call_user_compiler", _call_user_compiler)
-    wrap(output_graph.SubgraphTracer, "create_node", _create_node)
-    wrap(sys.modules.get("torch._dynamo.variables.nn_module"), "record_nn_module_stack", _in_module)
+    wrap(patches, getattr(torch._dynamo.eval_frame, "OptimizeContext", None), "__call__", _note_use)
+    wrap(patches, output_graph.OutputGraph, "call_user_compiler", _call_user_compiler)
+    wrap(patches, output_graph.SubgraphTracer, "create_node", _create_node)
+    wrap(
+        patches,
+        sys.modules.get("torch._dynamo.variables.nn_module"),
+        "record_nn_module_stack",
+        _in_module,
+    )
     with tolerant():
         from torch._dynamo.comptime import comptime
 
-        traced.comptime, traced.on_event, traced.block_of = comptime, _on_event, _block_of
-    inductor.install()
+        traced.connect_tracer(comptime, _on_event, _block_of)
+        patches.on_undo(lambda: traced.connect_tracer(None, None, None))
+    inductor.install(patches)

@@ -9,15 +9,12 @@ from typing import Any
 import torch
 
 from .. import _core
-from .._layers import call_hook
+from .._layers import call_hook, modules
 from .._session.frames import variables_of
+from .._session.guard import guarded
 from .tracing import never_compiled_alone
 
 _KEY = "torch_nvtx"
-
-# How many graphs this process has compiled, forward or backward.
-compilations = 0
-is_compile_used = False
 
 
 @dataclass(frozen=True)
@@ -64,11 +61,13 @@ class Graph:
     def as_function(self) -> Callable[..., Any]:
         @never_compiled_alone
         def run_in_ranges(*args: Any, **kwargs: Any) -> Any:
-            items = self._items(sys._getframe(1))
-            call = _core.GraphCall(self._parents, items, self._shared)
+            prepared = self._prepare(sys._getframe(1))
+            if prepared is None:
+                return self._compiled(*args, **kwargs)
+            call, model = prepared
+            # A graph's modules are never called, so the watcher hears of the first from here.
             watcher = call_hook.outermost_watcher()
-            model = watcher and next((i for i in items if isinstance(i, torch.nn.Module)), None)
-            if watcher is None or not isinstance(model, torch.nn.Module):
+            if watcher is None or model is None:
                 return run(call, args, kwargs)
             watcher(model, False)
             outputs = run(call, args, kwargs)
@@ -97,6 +96,13 @@ class Graph:
 
         return run_in_ranges
 
+    @guarded
+    def _prepare(self, frame: FrameType) -> tuple[_core.GraphCall, torch.nn.Module | None]:
+        """This call's sites, and the first module among them."""
+        items = self._items(frame)
+        model = next(filter(modules.is_module, items), None)
+        return _core.GraphCall(self._parents, items, self._shared), model
+
     def _items(self, frame: FrameType | None) -> tuple[Any, ...]:
         for _ in range(4):  # Dynamo has wrappers of its own between its frame and ours
             if frame is None:
@@ -111,6 +117,7 @@ class Graph:
         return self._as_traced(None)
 
 
+@guarded
 def _hand_to_backward(call: _core.GraphCall, outputs: Any, first_node: int) -> None:
     """Put the call on its backward nodes, so that it lives exactly as long as they do."""
     values = outputs if isinstance(outputs, list | tuple) else [outputs]

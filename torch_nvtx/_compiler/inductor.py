@@ -12,18 +12,16 @@ from typing import Any
 import torch
 
 from .. import _core
-from .._session.import_hook import when_imported
-from . import graphs, patching
+from .._session.patches import Patches
+from . import graphs
 from .patching import tolerant, wrap
+from .state import compiler
 
 # In a node's "custom" metadata, which AOTAutograd copies to the node's backward. It is also part
 # of the cache key, so it changes when the generated lines do.
 _TAG = "torch_nvtx_sites_1"
 
 Path = tuple[int, ...]
-
-# Counts the compiled or cached graphs with a Python wrapper.
-graphs_made = 0
 
 
 def common(first: Path, second: Path) -> Path:
@@ -108,7 +106,7 @@ def _writer() -> _Writer | None:
             and any(_path(node) is not None for node in graph.module.graph.nodes)
         )
         wrapper._torch_nvtx = _Writer(wrapper) if is_marked else None
-    writer: _Writer | None = None if patching.is_broken else wrapper._torch_nvtx
+    writer: _Writer | None = None if compiler.is_broken else wrapper._torch_nvtx
     return writer
 
 
@@ -156,14 +154,13 @@ def _hash_details(original: Any, details: Any, module: Any, *args: Any, **kwargs
     with tolerant():
         paths = [] if module is None else [_path(node) for node in nodes_of(module)]
         if any(path is not None for path in paths):
-            setattr(details, _TAG, (repr(paths), patching.is_broken))
+            setattr(details, _TAG, (repr(paths), compiler.is_broken))
 
 
 def _post_compile(original: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
-    global graphs_made
-    graphs.compilations += 1
+    compiler.compilations += 1
     with tolerant():
-        graphs_made += not graph.fx_kwargs.get("cpp_wrapper")
+        compiler.python_wrappers += not graph.fx_kwargs.get("cpp_wrapper")
     return original(graph, *args, **kwargs)
 
 
@@ -173,7 +170,7 @@ def _call(original: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _record_graph(original: Any, *args: Any, **kwargs: Any) -> Any:
-    graphs.compilations += 1  # a step that records a CUDA graph is no more typical
+    compiler.compilations += 1  # a step that records a CUDA graph is no more typical
     return original(*args, **kwargs)
 
 
@@ -193,12 +190,14 @@ _PATCHES = (
 )
 
 
-def _patch(module: str, owner: str, name: str, wrapper: Any) -> None:
-    wrap(getattr(sys.modules[module], owner, None), name, wrapper)
+def _patch(patches: Patches, module: str, owner: str, name: str, wrapper: Any) -> None:
+    wrap(patches, getattr(sys.modules[module], owner, None), name, wrapper)
 
 
-def install() -> None:
+def install(patches: Patches) -> None:
     """Each patch waits for its module, since importing them all takes seconds."""
     for module, owner, attribute, wrapper in _PATCHES:
         name = f"torch._inductor.{module}"
-        when_imported(name, functools.partial(_patch, name, owner, attribute, wrapper))
+        patches.when_imported(
+            name, functools.partial(_patch, patches, name, owner, attribute, wrapper)
+        )

@@ -1,37 +1,38 @@
 """Patches private parts of torch.compile so that nothing of ours can fail a compilation."""
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .._errors import warn_once
-
-# Set once a private part has proved to be gone or different.
-is_broken = False
+from .._errors import warn_without_raising
+from .._session.patches import AnyFunction, Patches
+from .state import compiler
 
 
 @contextmanager
 def tolerant() -> Iterator[None]:
-    global is_broken
+    """The guard for code that relies on the compiler's private parts."""
     try:
         yield
     except Exception as error:
-        is_broken = True
-        warn_once(
+        compiler.is_broken = True
+        warn_without_raising(
             "compile",
             "compiled code gets one range per graph and none per layer, because this torch's "
             f"compiler is not as expected ({error!r}). Upgrade torch_nvtx.",
         )
 
 
-def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+def wrap(patches: Patches, owner: object, name: str, wrapper: AnyFunction) -> None:
     """`wrapper` gets the original as its first argument."""
-    with tolerant():
-        original = getattr(owner, name)
 
-        @functools.wraps(original)
+    def make(original: AnyFunction) -> AnyFunction:
         def patched(*args: Any, **kwargs: Any) -> Any:
+            if patches.is_undone:
+                return original(*args, **kwargs)
             return wrapper(original, *args, **kwargs)
 
-        setattr(owner, name, patched)
+        return patched
+
+    with tolerant():
+        patches.wrap(owner, name, make)

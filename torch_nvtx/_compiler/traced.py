@@ -4,10 +4,35 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-# Set under a profiler by integrations/_dynamo.py: Dynamo's `comptime`, and what it is to call.
+# While a session records: Dynamo's `comptime`, and the functions of dynamo.py that it is to call.
 comptime: Callable[[Any], None] | None = None
 on_event: Callable[[Any], None] | None = None
 block_of: Callable[[Any, Any], Any] | None = None
+
+
+def connect_tracer(*functions: Any) -> None:
+    """Set the three above. Pass None for each to disconnect."""
+    global comptime, on_event, block_of
+    comptime, on_event, block_of = functions
+
+
+class _Unknown(str):
+    """Stands in a message for what has no value until the graph runs, such as a tensor."""
+
+    def __format__(self, specification: str) -> str:
+        return str(self)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def __getattr__(self, name: str) -> "_Unknown":  # as in "{0.shape}"
+        return self
+
+    def __getitem__(self, index: object) -> "_Unknown":
+        return self
+
+
+UNKNOWN = _Unknown("?")
 
 
 class TracedContext:
@@ -27,9 +52,9 @@ def event(kind: str, make: Any = None, *values: Any) -> Any:
     return result
 
 
-def same(region: Any) -> Any:
+def same(block: Any) -> Any:
     """A `make` for a range that exists already."""
-    return region
+    return block
 
 
 def teach_dynamo(kind: type) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast, overload
 
 from .. import _arguments, _core
-from .._compiler import traced as _traced
+from .._compiler import traced
 from .._compiler.tracing import is_tracing, never_compiled_alone
 from .._session.import_hook import when_imported
 from .decorators import AnyFunction, decorate
@@ -34,6 +34,7 @@ class Range(_core.Block):
 
     @never_compiled_alone
     def __init__(self, message: str | None, options: Options, enabled: bool) -> None:
+        _teach_dynamo()
         self._message, self._options, self._enabled = message, options, enabled
         self._scope = _core.Scope(message or "", *options) if enabled else None
 
@@ -70,8 +71,11 @@ class Range(_core.Block):
             return function(*args, **kwargs)
 
 
-# torch.compile and torch.export import this, and unlike torch._dynamo, optimizers do not.
-when_imported("torch._dynamo.backends.debugging", lambda: _traced.teach_dynamo(Range))
+@functools.cache
+def _teach_dynamo() -> None:
+    """Compiled code may use a range at any time, so this patch belongs to no session."""
+    # torch.compile and torch.export import this, and unlike torch._dynamo, optimizers do not.
+    when_imported("torch._dynamo.backends.debugging", lambda: traced.teach_dynamo(Range))
 
 
 def _restore_v1(
@@ -86,9 +90,11 @@ def _from_values(msg: Any, *values: Any) -> Range:
     names, arguments = values[8::2], values[9::2]
     args = [value for name, value in zip(names, arguments, strict=True) if name is None]
     fields = {name: value for name, value in zip(names, arguments, strict=True) if name}
-    if arguments and None not in arguments:  # None stands for a tensor or a size that is symbolic
+    if arguments:
         msg = _formatted(msg, tuple(args), fields)
-    return Range(_arguments.optional_text("msg", msg), _options(*values[:7]), bool(values[7]))
+    # An option with no value until the graph runs, such as a symbolic payload, is left out.
+    options = (None if value is traced.UNKNOWN else value for value in values[:7])
+    return Range(_arguments.optional_text("msg", msg), _options(*options), bool(values[7]))
 
 
 def _options(
@@ -144,7 +150,7 @@ def range(
             given += [None, value]
         for name in fields:
             given += [name, fields[name]]
-        return cast(Range, _traced.event("block", _from_values, msg, *given))
+        return cast(Range, traced.event("block", _from_values, msg, *given))
     message = _arguments.text("msg", msg)
     if args or fields:
         message = _formatted(message, args, fields)
@@ -188,7 +194,7 @@ def annotate(
     if is_tracing():
         given = domain, color, category, payload, grad, grad_message, grad_domain, enabled
         return (
-            message if is_bare_decorator else _traced.event("block", _from_values, message, *given)
+            message if is_bare_decorator else traced.event("block", _from_values, message, *given)
         )
     options = _options(domain, color, category, payload, grad, grad_message, grad_domain)
     enabled = _arguments.flag("enabled", enabled)
@@ -200,11 +206,16 @@ def annotate(
 def _fast(function: Function) -> Function:
     """The same function, but with a lone message it runs no Python and reuses its result."""
 
-    def traced(self: object, /, *args: Any, **kwargs: Any) -> Any:
+    def call_as_dynamo_sees_it(self: object, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
-    members: dict[str, object] = {"__call__": traced, "__reduce__": lambda _: function.__name__}
-    return cast(Function, functools.update_wrapper(_core.remembering(function, members), function))
+    members: dict[str, object] = {
+        "__call__": call_as_dynamo_sees_it,
+        "__reduce__": lambda _: function.__name__,
+    }
+    return cast(
+        Function, functools.update_wrapper(_core.cache_by_message(function, members), function)
+    )
 
 
 if not TYPE_CHECKING:

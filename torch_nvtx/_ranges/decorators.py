@@ -14,7 +14,9 @@ from .._compiler.tracing import is_tracing, never_compiled_alone
 AnyFunction = Callable[..., Any]
 
 
-class Region(Protocol):
+class Enterable(Protocol):
+    """What a decorator needs of a range."""
+
     def _enter(self, sequence_id: int) -> int:
         """Open the range and return its id. Pass 0 for a new id."""
 
@@ -28,13 +30,13 @@ class _Resumptions:
     """Drives generators and awaitables, with the range open only while they run."""
 
     @never_compiled_alone
-    def __init__(self, region: Region) -> None:
-        self._region = region
+    def __init__(self, block: Enterable) -> None:
+        self._block = block
         self._sequence_id = 0
 
     @never_compiled_alone
     def _enter(self) -> None:
-        self._sequence_id = self._region._enter(self._sequence_id)
+        self._sequence_id = self._block._enter(self._sequence_id)
 
     def _resume(self, method: AnyFunction, *args: object) -> Any:
         self._enter()
@@ -47,7 +49,7 @@ class _Resumptions:
             failed = False
             raise
         finally:
-            self._region._leave(failed)
+            self._block._leave(failed)
 
     @types.coroutine
     def drive(self, inner: Any) -> Generator[Any, Any, Any]:
@@ -69,29 +71,29 @@ class _Resumptions:
                 method, passing = inner.throw, [error]  # type: ignore[list-item]
 
 
-def _wrap_generator(function: AnyFunction, region: Region) -> AnyFunction:
+def _wrap_generator(function: AnyFunction, block: Enterable) -> AnyFunction:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         if is_tracing():
             return (yield from function(*args, **kwargs))
         inner = function(*args, **kwargs)
         del args, kwargs
-        return (yield from _Resumptions(region).drive(inner))
+        return (yield from _Resumptions(block).drive(inner))
 
     # A generator under types.coroutine can be awaited, and so must its wrapper be.
     flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
     return types.coroutine(wrapper) if flags & inspect.CO_ITERABLE_COROUTINE else wrapper
 
 
-def _wrap_coroutine(function: AnyFunction, region: Region) -> AnyFunction:
+def _wrap_coroutine(function: AnyFunction, block: Enterable) -> AnyFunction:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return await _Resumptions(region).drive(function(*args, **kwargs).__await__())
+        return await _Resumptions(block).drive(function(*args, **kwargs).__await__())
 
     return wrapper
 
 
-def _wrap_async_generator(function: AnyFunction, region: Region) -> AnyFunction:
+def _wrap_async_generator(function: AnyFunction, block: Enterable) -> AnyFunction:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        inner, resumptions = function(*args, **kwargs), _Resumptions(region)
+        inner, resumptions = function(*args, **kwargs), _Resumptions(block)
         step = _first_step(inner)
         while True:
             try:
@@ -119,14 +121,14 @@ def _first_step(inner: AsyncGenerator[Any, Any]) -> Any:
         sys.set_asyncgen_hooks(*hooks)
 
 
-def _wrap_function(function: AnyFunction, region: Region, scope: dict[str, Any]) -> AnyFunction:
+def _wrap_function(function: AnyFunction, block: Enterable, scope: dict[str, Any]) -> AnyFunction:
     is_traced, event, same = is_tracing, traced.event, traced.same
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if is_traced():
-            with event("block", same, region):
+            with event("block", same, block):
                 return function(*args, **kwargs)
-        return region._call(function, args, kwargs)
+        return block._call(function, args, kwargs)
 
     # TorchScript compiles the original's source, but looks its names up in the wrapper's globals.
     return types.FunctionType(wrapper.__code__, scope, closure=wrapper.__closure__)
@@ -137,29 +139,29 @@ def is_decorated(function: object) -> bool:
 
 
 def decorate(
-    function: Any, region_for: Callable[[str], Region | None], instead: AnyFunction | None = None
+    function: Any, range_for: Callable[[str], Enterable | None], instead: AnyFunction | None = None
 ) -> Any:
-    """Wrap `function`. `region_for` gets its qualified name; None leaves it as it is.
+    """Wrap `function`. `range_for` gets its qualified name; None leaves it as it is.
 
     With `instead`, the wrapper looks like `function` and calls that.
     """
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(decorate(function.__func__, region_for, instead))
+        return type(function)(decorate(function.__func__, range_for, instead))
     if isinstance(function, type) or not callable(function):
         _arguments.reject("the decorated object", function, "a function")
-    region = region_for(getattr(function, "__qualname__", type(function).__qualname__))
-    if region is None:
+    block = range_for(getattr(function, "__qualname__", type(function).__qualname__))
+    if block is None:
         return function
 
     if inspect.isgeneratorfunction(function):
-        wrapper = _wrap_generator(instead or function, region)
+        wrapper = _wrap_generator(instead or function, block)
     elif inspect.iscoroutinefunction(function):
-        wrapper = _wrap_coroutine(instead or function, region)
+        wrapper = _wrap_coroutine(instead or function, block)
     elif inspect.isasyncgenfunction(function):
-        wrapper = _wrap_async_generator(instead or function, region)
+        wrapper = _wrap_async_generator(instead or function, block)
     else:
         wrapper = _wrap_function(
-            instead or function, region, getattr(function, "__globals__", globals())
+            instead or function, block, getattr(function, "__globals__", globals())
         )
     # Dynamo caches by code object and limits recompiles of each, so wrappers must not share one.
     wrapper.__code__ = wrapper.__code__.replace()

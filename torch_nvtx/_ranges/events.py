@@ -6,7 +6,7 @@ from .. import _arguments, _core
 from .._compiler import traced
 from .._compiler.tracing import is_tracing, never_compiled_alone
 from .._errors import warn_once
-from .._session import extension
+from .._session.session import session
 from .blocks import Range
 
 __all__ = ["is_profiling", "mark", "range_end", "range_pop", "range_push", "range_start"]
@@ -16,7 +16,7 @@ _NOT_STARTED = 0
 
 def is_profiling() -> bool:
     """Whether nsys or another NVTX tool is attached, and NVTX_DISABLE is not set."""
-    return extension.PROFILING
+    return session.sink is not None
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,8 @@
 """Ranges that are marked along the data flow, with autograd Functions at their edges."""
 
 import atexit
+import copy
+import functools
 import numbers
 from typing import Any, TypeVar, cast
 
@@ -10,8 +12,9 @@ from .. import _arguments, _core
 from .._compiler import traced
 from .._compiler.tracing import is_tracing, never_compiled_alone
 from .._errors import warn_once
-from .._session import extension
 from .._session.frames import in_backward
+from .._session.guard import guarded
+from .._session.session import session
 from .blocks import Options, Range
 from .decorators import AnyFunction
 
@@ -23,19 +26,19 @@ Tensors = TypeVar("Tensors")
 class Context:
     """What `start` hands to `end`. Dropping it closes its range."""
 
-    __slots__ = ("_is_due", "_message", "_scope")
+    __slots__ = ("_message", "_needs_end", "_scope")
 
     def __init__(self, message: str, scope: _core.Scope | None) -> None:
         self._message, self._scope = message, scope
-        self._is_due = not in_backward()  # checkpointing stops a recompute once it has enough
+        self._needs_end = not in_backward()  # checkpointing stops a recompute once it has enough
 
-    def __reduce__(self) -> str:
+    def __reduce__(self) -> str | tuple[object, ...]:
         # A model may keep its last context in an attribute. A copy has no range to close.
-        return "_NO_RANGE"
+        return "_NO_RANGE" if self is _NO_RANGE else (copy.copy, (_NO_RANGE,))
 
     @never_compiled_alone
     def __del__(self) -> None:
-        if self._scope is not None and self._scope.leave(False) and self._is_due:
+        if self._scope is not None and self._scope.leave(False) and self._needs_end:
             _warn_unended(f"start({self._message!r})")
 
 
@@ -46,22 +49,24 @@ def _warn_unended(which: str) -> None:
     warn_once("start", f"{which} never reached its end(), so its range was closed for it.")
 
 
-@atexit.register
-def _close_unended() -> None:
-    if _core.close_markers():
-        _warn_unended("a start()")
+@functools.cache
+def _close_unended_at_exit() -> None:
+    @atexit.register
+    def close_unended() -> None:
+        if _core.close_markers():
+            _warn_unended("a start()")
 
 
-@never_compiled_alone
+@guarded
 def _mark_start(tensors: object) -> None:
-    if extension.AUTOGRAD is not None:
-        extension.AUTOGRAD.mark_start(tensors)
+    if session.autograd is not None:
+        session.autograd.mark_start(tensors)
 
 
-@never_compiled_alone
+@guarded
 def _mark_end(tensors: object) -> None:
-    if extension.AUTOGRAD is not None:
-        extension.AUTOGRAD.mark_end(tensors)
+    if session.autograd is not None:
+        session.autograd.mark_end(tensors)
 
 
 def _check_tensors(x: object) -> None:
@@ -110,6 +115,7 @@ def start(
     options = _checked(domain_name, grad_message, grad_domain_name, trainable)
     if not _arguments.flag("enabled", enabled):
         return x, _NO_RANGE
+    _close_unended_at_exit()
     _mark_start(x)
     scope = _core.Scope(message, *options, is_marker=True)
     scope.enter(0)

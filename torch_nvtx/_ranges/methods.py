@@ -37,11 +37,11 @@ def _function_of(attribute: Any) -> Any:
     return attribute.__func__ if isinstance(attribute, staticmethod | classmethod) else attribute
 
 
-def _family(cls: type) -> Iterator[type]:
+def _with_subclasses(cls: type) -> Iterator[type]:
     yield cls
     child: type
     for child in type.__subclasses__(cls):
-        yield from _family(child)
+        yield from _with_subclasses(child)
 
 
 def _unwrap(cls: type, name: str, only_if_inherited: bool = False) -> None:
@@ -68,7 +68,7 @@ class _Registry:
         if not hasattr(cls, _arguments.text("name", name)):
             raise ValueError(f"name must be a method of {cls.__name__}, and {name!r} is not")
         self._exempt.setdefault(cls, set()).add(name)
-        for member in _family(cls):
+        for member in _with_subclasses(cls):
             _unwrap(member, name)
 
     def _exempts(self, cls: type, name: str) -> bool:
@@ -96,10 +96,12 @@ def _wrap(cls: type, name: str, attribute: Any) -> None:
 
     is_own = name in vars(cls)
     instead = None if is_own or isinstance(attribute, staticmethod) else next_in_order
-    region = Range(f"{cls.__name__}.{name}", Options(), True)
-    wrapper = decorate(attribute, lambda _: region, instead)
+    block = Range(f"{cls.__name__}.{name}", Options(), True)
+    wrapper = decorate(attribute, lambda _: block, instead)
     _function_of(wrapper)._torch_nvtx_replaces = attribute if is_own else _INHERITED
-    for member in _family(cls):  # a subclass that was annotated first would double the range
+    for member in _with_subclasses(
+        cls
+    ):  # a subclass that was annotated first would double the range
         _unwrap(member, name, only_if_inherited=True)
     setattr(cls, name, wrapper)
     _wrapped.setdefault(cls, set()).add(name)

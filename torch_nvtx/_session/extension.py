@@ -1,22 +1,20 @@
-"""Finds out whether a profiler listens, and if so loads the torch-bound part."""
+"""Loads the autograd extension, which is the part that is built against the running torch."""
 
-import ctypes
+import functools
 import importlib.util
-import os
 from typing import Any, Protocol, cast
 
 import torch  # noqa: F401 (loads the libraries that the extension links)
 
-from .. import _core
-from .._errors import Error, warn_once
+from .._errors import Error, warn_without_raising
 from .._toolchain import build
-from . import metadata, ranks
 
 
 class Autograd(Protocol):
     """What csrc/python/autograd_module.cpp binds."""
 
-    def connect(self) -> None: ...
+    def start(self) -> None: ...
+    def stop(self) -> None: ...
     def mark_start(self, tensors: object, /) -> None: ...
     def mark_end(self, tensors: object, /) -> None: ...
     def describe_inputs(self, values: list[Any], /) -> str: ...
@@ -24,6 +22,7 @@ class Autograd(Protocol):
     def stop_operator_ranges(self, handle: int, /) -> None: ...
 
 
+@functools.cache
 def load() -> Autograd:
     """Build the library if need be and import it. Raises Error."""
     path = build.build()
@@ -40,25 +39,14 @@ def load() -> Autograd:
     return cast(Autograd, module)
 
 
-def _connect() -> Autograd | None:
-    metadata.state_process()
-    ranks.mark_waits()
+def start_or_warn() -> Autograd | None:
     try:
         module = load()
-        module.connect()
-    except (Error, ImportError) as error:
+        module.start()
+    except Exception as error:
         cure = "Then check with `torch-nvtx build`."
-        warn_once("build", f"only forward ranges will be recorded, because {error} {cure}")
+        warn_without_raising(
+            "build", f"only forward ranges will be recorded, because {error} {cure}"
+        )
         return None
     return module
-
-
-# Users' extensions look torch_nvtx_api_v1 up among the global symbols.
-ctypes.CDLL(_core.__file__, os.RTLD_GLOBAL | os.RTLD_NOLOAD)
-if not ranks.is_chosen():
-    _core.disable()
-
-PROFILING = _core.tool_attached()
-
-# Loaded now and not at the first range, which may be in C++ or in a capture window.
-AUTOGRAD = _connect() if PROFILING else None

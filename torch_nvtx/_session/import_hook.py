@@ -46,15 +46,22 @@ class _Finder:
             spec.loader = _Loader(spec.loader, self._done)  # type: ignore[assignment]
         return spec
 
-    def _done(self) -> None:
+    def cancel(self) -> None:
         if self in sys.meta_path:
             # A new list, since an import further out may be going through the old one.
             sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+
+    def _done(self) -> None:
+        if self in sys.meta_path:
+            self.cancel()
             self._action()
 
 
-def when_imported(name: str, action: Callable[[], None]) -> None:
+def when_imported(name: str, action: Callable[[], None]) -> Callable[[], None]:
+    """Return a function that cancels the wait."""
+    finder = _Finder(name, action)
     if name in sys.modules:
         action()
     else:
-        sys.meta_path.insert(0, _Finder(name, action))
+        sys.meta_path.insert(0, finder)
+    return finder.cancel

@@ -1,19 +1,37 @@
 """Tells a profile what no range does: its format, the process's rank, and each layer's class.
 
-torch_nvtx/report/_facts.py reads these texts, and stored profiles hold them.
+torch_nvtx/report/_readers/facts.py reads these texts, and stored profiles hold them.
 """
 
-from .. import _core
+import os
+
+from .patches import Patches
 from .ranks import rank
+from .session import session
+
+# The ranks that this session has stated, each with the process that did so.
+_stated: set[tuple[int, int]] = set()
 
 
-def state_process() -> None:
-    """Call again whenever the process may have joined a group."""
-    _core.state_fact("format 1")
-    if (number := rank()) is not None:
-        _core.state_fact(f"rank {number}")
-        _core.name_thread(f"rank {number}")
+def install(patches: Patches) -> None:
+    patches.on_undo(_stated.clear)
+    _state("format 1")
+    state_rank()
+
+
+def state_rank() -> None:
+    """Call it again whenever the process may have joined a group."""
+    sink, number = session.sink, rank()
+    if sink is not None and number is not None and (os.getpid(), number) not in _stated:
+        _stated.add((os.getpid(), number))
+        sink.state_fact(f"rank {number}")
+        sink.name_this_thread(f"rank {number}")
 
 
 def state_layer(name: str, class_name: str) -> None:
-    _core.state_fact(f"class {class_name}: {name}")
+    _state(f"class {class_name}: {name}")
+
+
+def _state(text: str) -> None:
+    if (sink := session.sink) is not None:
+        sink.state_fact(text)

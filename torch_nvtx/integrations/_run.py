@@ -3,8 +3,10 @@
 from torch import nn
 
 from .. import _arguments, _core
-from .._layers.filters import Patterns, checked_selection
+from .._layers.filters import Patterns, checked_filter
 from .._layers.instrument import Handle, check_name, instrument
+from .._session import attach  # noqa: F401 (starts the session under a profiler)
+from .._session.guard import guarded
 from .._steps import loop
 from .._steps.manual import checked_choice
 from .._steps.window import event
@@ -26,8 +28,8 @@ class RunCallback:
     ) -> None:
         self._choice = checked_choice(skip, count)
         check_name(name)
-        selection = checked_selection(include, exclude, max_depth)
-        options = name, selection.include, selection.exclude, max_depth
+        layer_filter = checked_filter(include, exclude, max_depth)
+        options = name, layer_filter.include, layer_filter.exclude, max_depth
         self._layer_options = options if _arguments.flag("layers", layers) else None
         self._run: Run | None = None
 
@@ -55,30 +57,35 @@ class Run:
     def is_in(self, name: str) -> bool:
         return any(name == other for other, _ in self._open)
 
+    @guarded
     def begin(self, name: str, index: int | None = None) -> None:
         self.end("data")
         scope = event(name, index)
         scope.enter(0)
         self._open.append((name, scope))
 
+    @guarded
     def wait_for_data(self, leads_to_step: bool) -> None:
         """The wait lasts until the next range begins, or one around it ends."""
         if leads_to_step:
-            self._loop.schedule.approach()
+            self._loop.schedule.open_window_if_due()
         self.begin("data")
 
+    @guarded
     def begin_step(self) -> None:
         if not self.is_in("step"):
             self.end("data")
             self._loop.begin_step()
             self._open.append(("step", None))
 
+    @guarded
     def end(self, name: str) -> None:
         """End the innermost range of this name, if there is one."""
         while self.is_in(name):
             if self._pop(is_meant=self._open[-1][0] == name) == name:
                 break
 
+    @guarded
     def close(self) -> None:
         while self._open:
             self._pop(is_meant=False)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
-from .._compiler.tracing import is_tracing, never_compiled_alone
+from .._session.guard import guarded
 from ._run import RunCallback
 
 __all__ = ["NvtxCallback"]
@@ -45,12 +45,14 @@ class NvtxCallback(RunCallback, Callback):
     _step_hook: RemovableHandle | None = None
     _global_step = 0
 
+    @guarded
     def _begin_stage(self, stage: str, module: Any) -> None:
         (self._run or self._start_run(module)).begin(stage)
 
     def _has_steps(self, trainer: Any) -> bool:
         return bool(trainer.training or trainer.state.fn != "fit")
 
+    @guarded
     def _begin_epoch(self, trainer: Any, module: Any) -> None:
         if self._run is not None:
             self._run.begin("epoch", trainer.current_epoch)
@@ -59,6 +61,7 @@ class NvtxCallback(RunCallback, Callback):
     def _end_epoch(self, trainer: Any, module: Any) -> None:
         self._end("epoch")
 
+    @guarded
     def _begin_batch(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
         if self._run is not None:
             if self._has_steps(trainer):
@@ -66,6 +69,7 @@ class NvtxCallback(RunCallback, Callback):
             self._run.begin("batch")
             self._global_step = trainer.global_step
 
+    @guarded
     def _end_batch(self, trainer: Any, module: Any, *args: Any, **kwargs: Any) -> None:
         if self._run is None:
             return
@@ -118,20 +122,19 @@ class NvtxCallback(RunCallback, Callback):
 
     # With manual optimization, these run inside a training_step that may be compiled.
 
-    @never_compiled_alone
+    @guarded
     def on_before_backward(self, trainer: Any, pl_module: Any, loss: Any) -> None:
-        if not is_tracing() and self._run is not None:
+        if self._run is not None:
             self._run.end("optimizer")  # LBFGS runs its closure again
             self._run.begin("backward")
 
-    @never_compiled_alone
+    @guarded
     def on_after_backward(self, trainer: Any, pl_module: Any) -> None:
-        if not is_tracing():
-            self._end("backward")
+        self._end("backward")
 
-    @never_compiled_alone
+    @guarded
     def on_before_optimizer_step(self, trainer: Any, pl_module: Any, optimizer: Any) -> None:
-        if is_tracing() or self._run is None:
+        if self._run is None:
             return
         self._run.end("optimizer")
         self._run.begin("optimizer")
@@ -139,7 +142,6 @@ class NvtxCallback(RunCallback, Callback):
         if isinstance(optimizer, Optimizer) and hasattr(optimizer, "_optimizer_step_post_hooks"):
             self._step_hook = optimizer.register_step_post_hook(self._after_optimizer_step)
 
-    @never_compiled_alone
+    @guarded
     def _after_optimizer_step(self, *args: Any) -> None:
-        if not is_tracing():
-            self._end("optimizer")
+        self._end("optimizer")

@@ -1,7 +1,8 @@
 """A callback for the Trainer of Hugging Face transformers.
 
 Its callbacks do not tell when an evaluation, a batch or backward begins, nor when a run fails. So
-the Trainer's three entry points are wrapped, which affects only a Trainer that has this callback.
+under a profiler the Trainer's three entry points are wrapped, which affects only a Trainer that has
+this callback.
 """
 
 import functools
@@ -9,6 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
+from .._session.guard import attempt, guarded
+from .._session.patches import AnyFunction, Patches
+from .._session.session import session
 from ._run import Run, RunCallback
 
 try:
@@ -27,21 +31,21 @@ def _around(
     owner: object, name: str, block: Callable[[], AbstractContextManager[None]]
 ) -> Iterator[None]:
     """Run one object's method inside `block()`, for a while."""
-    method, is_own = getattr(owner, name), name in vars(owner)
 
-    @functools.wraps(method)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        with block():
-            return method(*args, **kwargs)
+    def with_block(method: AnyFunction) -> AnyFunction:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            with block():
+                return method(*args, **kwargs)
 
-    setattr(owner, name, wrapper)
+        return wrapper
+
+    patches = Patches()
+    with attempt():
+        patches.wrap(owner, name, with_block)
     try:
         yield
     finally:
-        if is_own:
-            setattr(owner, name, method)
-        else:
-            delattr(owner, name)
+        patches.undo()
 
 
 @contextmanager
@@ -111,6 +115,7 @@ class NvtxCallback(RunCallback, TrainerCallback):
         if self._run is not None:
             self._run.begin(name, index)
 
+    @guarded
     def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
         if not self._stages:
             return
@@ -126,6 +131,7 @@ class NvtxCallback(RunCallback, TrainerCallback):
         if hasattr(trainer, "get_batch_samples"):
             undo.enter_context(_around(trainer, "get_batch_samples", lambda: _training_data(run)))
 
+    @guarded
     def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._begin("epoch", int(state.epoch or 0))
 
@@ -146,21 +152,22 @@ class NvtxCallback(RunCallback, TrainerCallback):
         self._end("step")
 
 
-def _wrap_entry_point(name: str, stage: str) -> None:
-    method = getattr(Trainer, name)
-
-    @functools.wraps(method)
+def _as_stage(stage: str, patches: Patches, method: AnyFunction) -> AnyFunction:
     def wrapper(self: Trainer, *args: Any, **kwargs: Any) -> Any:
-        ours = (c for c in self.callback_handler.callbacks if isinstance(c, NvtxCallback))
-        if (callback := next(ours, None)) is None:
+        with ExitStack() as ranges:
+            with attempt():
+                ours = (c for c in self.callback_handler.callbacks if isinstance(c, NvtxCallback))
+                if not patches.is_undone and (callback := next(ours, None)) is not None:
+                    is_test = stage == "validation" and kwargs.get("metric_key_prefix") == "test"
+                    ranges.enter_context(callback._stage(self, "test" if is_test else stage))
             return method(self, *args, **kwargs)
-        is_test = stage == "validation" and kwargs.get("metric_key_prefix") == "test"
-        with callback._stage(self, "test" if is_test else stage):
-            return method(self, *args, **kwargs)
 
-    setattr(Trainer, name, wrapper)
+    return wrapper
 
 
-_wrap_entry_point("train", "train")
-_wrap_entry_point("evaluate", "validation")
-_wrap_entry_point("predict", "predict")
+def _wrap_entry_points(patches: Patches) -> None:
+    for name, stage in (("train", "train"), ("evaluate", "validation"), ("predict", "predict")):
+        patches.wrap(Trainer, name, functools.partial(_as_stage, stage, patches))
+
+
+session.add(_wrap_entry_points, needs_sink=False)

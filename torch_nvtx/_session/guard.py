@@ -1,0 +1,74 @@
+"""Keeps errors of ours out of the user's program.
+
+All our code that the program did not call itself runs under one of these two: hooks, wrappers and
+callbacks. The program's own code must never run under them.
+"""
+
+import functools
+import signal
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from types import TracebackType
+from typing import ParamSpec, TypeVar
+
+from .._compiler.tracing import is_tracing, never_compiled_alone
+from .._errors import warn_without_raising
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+def _came_from_a_signal_handler(error: Exception) -> bool:
+    """A handler runs wherever the main thread is, and what it raises is meant for the program."""
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    codes = [getattr(handler, "__code__", None) for handler in handlers]
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+@never_compiled_alone
+def _is_absorbed(error: BaseException | None) -> bool:
+    """Warn of the error and return True, unless it is the program's own."""
+    if not isinstance(error, Exception):  # such as KeyboardInterrupt
+        return False
+    with suppress(RecursionError):
+        if _came_from_a_signal_handler(error):
+            return False
+        frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+        warn_without_raising(
+            "internal error",
+            "some ranges may be missing, because of an error that was kept from the program: "
+            f"{traceback.format_exception_only(error)[-1].strip()} "
+            f"({frame.f_code.co_filename}:{line}).",
+        )
+    return True
+
+
+class attempt:
+    """A block whose error becomes one warning."""
+
+    @never_compiled_alone
+    def __enter__(self) -> None:
+        pass
+
+    @never_compiled_alone
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> bool:
+        return _is_absorbed(error)
+
+
+def guarded(function: Callable[Parameters, Result]) -> Callable[Parameters, Result | None]:
+    """The same for a function, which then returns None. Compiled code leaves it out altogether."""
+
+    @functools.wraps(function)
+    @never_compiled_alone
+    def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result | None:
+        if is_tracing():
+            return None
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            if not _is_absorbed(error):
+                raise
+            return None
+
+    return call

@@ -1,0 +1,73 @@
+"""Knows whether a profiler listens, and owns every change to the process meanwhile."""
+
+import ctypes
+import os
+from collections.abc import Callable
+
+from .. import _core
+from . import extension
+from .guard import attempt
+from .patches import Patches
+
+# Makes one subject's patches and callbacks, through the Patches that it is given.
+Installer = Callable[[Patches], None]
+
+
+class Session:
+    """It can start and stop at any time and any number of times, one thread at a time.
+
+    Annotations outlive it: a model that is annotated while it is stopped gets its ranges as soon as
+    it starts.
+    """
+
+    def __init__(self) -> None:
+        self.sink: _core.Sink | None = None
+        self.autograd: extension.Autograd | None = None  # None also if it could not be built
+        self._patches: Patches | None = None
+        self._installers: list[tuple[Installer, bool]] = []
+
+    @property
+    def is_running(self) -> bool:
+        return self._patches is not None
+
+    def add(self, install: Installer, needs_sink: bool = True) -> None:
+        """Run `install` whenever the session starts, and now if it has started."""
+        self._installers.append((install, needs_sink))
+        self._install(install, needs_sink)
+
+    def start(self, sink: _core.Sink | None) -> None:
+        """With no sink nothing is recorded, but the capture window still reaches CUDA."""
+        if self.is_running:
+            raise RuntimeError("the session has started already")
+        self._patches = patches = Patches()
+        if sink is not None:
+            self.sink = sink
+            _core.set_sink(sink)
+            patches.on_undo(self._stop_recording)
+            # Now and not at the first range, which may be in C++ or in a capture window.
+            self.autograd = extension.start_or_warn()
+        for install, needs_sink in list(self._installers):
+            self._install(install, needs_sink)
+
+    def stop(self) -> None:
+        """Undo every patch. A range that is open still closes where it was opened."""
+        if self._patches is not None:
+            self._patches.undo()
+            self._patches = None
+
+    def _install(self, install: Installer, needs_sink: bool) -> None:
+        if self._patches is not None and (self.sink is not None or not needs_sink):
+            with attempt():
+                install(self._patches)
+
+    def _stop_recording(self) -> None:
+        if self.autograd is not None:
+            self.autograd.stop()
+        _core.set_sink(None)
+        self.sink = self.autograd = None
+
+
+session = Session()
+
+# Users' extensions look torch_nvtx_api_v1 up among the global symbols.
+ctypes.CDLL(_core.__file__, os.RTLD_GLOBAL | os.RTLD_NOLOAD)
