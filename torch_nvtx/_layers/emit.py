@@ -6,9 +6,10 @@ from contextlib import ExitStack
 from .. import _arguments
 from .._compiler.tracing import is_tracing, never_compiled_alone
 from .._errors import warn_once
-from .._session import extension
-from .filters import Selection
-from .registry import Adoption, registry
+from .._session.session import session
+from .adoption import Adoption
+from .filters import LayerFilter
+from .registry import registry
 
 __all__ = ["emit_nvtx"]
 
@@ -50,11 +51,11 @@ class emit_nvtx:
         if is_tracing() or not self._enabled:
             return self
         with ExitStack() as block:
-            if self._modules and extension.PROFILING:
-                adoption = Adoption(Selection(), self._record_shapes)
+            if self._modules:
+                adoption = Adoption(LayerFilter(), self._record_shapes)
                 registry.start_adopting(adoption)
                 block.callback(registry.stop_adopting, adoption)
-            if self._ops and not _thread.has_operator_ranges and (autograd := extension.AUTOGRAD):
+            if self._ops and not _thread.has_operator_ranges and (autograd := session.autograd):
                 handle = autograd.start_operator_ranges(self._record_shapes)
                 block.callback(autograd.stop_operator_ranges, handle)
                 _thread.has_operator_ranges = True

@@ -26,7 +26,7 @@ def _checked_patterns(name: str, value: object) -> tuple[Pattern, ...]:
 
 
 @dataclass(frozen=True)
-class Selection:
+class LayerFilter:
     include: tuple[Pattern, ...] | None = None
     exclude: tuple[Pattern, ...] = ()
     max_depth: int | None = None
@@ -34,7 +34,7 @@ class Selection:
 
     def name_of(self, module: nn.Module, root: str, path: tuple[str, ...]) -> str | None:
         """The layer's range name, or None if it gets no range."""
-        if isinstance(module, NvtxStart | NvtxEnd):
+        if issubclass(type(module), NvtxStart | NvtxEnd):
             return None
         if self.max_depth is not None and len(path) > self.max_depth:
             return None
@@ -46,14 +46,14 @@ class Selection:
         def matches(pattern: Pattern) -> bool:
             if isinstance(pattern, str):
                 return any(fnmatchcase(candidate, pattern) for candidate in names)
-            return isinstance(module, pattern)
+            return issubclass(type(module), pattern)
 
         included = self.include is None or any(map(matches, self.include))
         return name if included and not any(map(matches, self.exclude)) else None
 
 
-def checked_selection(include: object, exclude: object, max_depth: object) -> Selection:
-    return Selection(
+def checked_filter(include: object, exclude: object, max_depth: object) -> LayerFilter:
+    return LayerFilter(
         None if include is None else _checked_patterns("include", include),
         () if exclude is None else _checked_patterns("exclude", exclude),
         None if max_depth is None else _arguments.integer("max_depth", max_depth, 0),

@@ -1,12 +1,15 @@
 """Layer ranges for an existing model."""
 
+import copy
+
 from torch import nn
 
 from .. import _arguments
 from .._compiler.tracing import is_tracing, never_compiled_alone
-from .._session import extension
-from .filters import Patterns, checked_selection
-from .registry import Tree, registry
+from . import modules
+from .filters import Patterns, checked_filter
+from .registry import registry
+from .tree import Tree
 
 __all__ = ["instrument"]
 
@@ -17,9 +20,11 @@ class Handle:
     def __init__(self, tree: Tree | None) -> None:
         self._tree = tree
 
-    def __reduce__(self) -> str:
+    def __reduce__(self) -> str | tuple[object, ...]:
         # A model may keep its handle in an attribute. Copies of a model are not instrumented.
-        return "_NOTHING_TO_REMOVE"
+        if self is _NOTHING_TO_REMOVE:
+            return "_NOTHING_TO_REMOVE"
+        return copy.copy, (_NOTHING_TO_REMOVE,)
 
     @never_compiled_alone
     def remove(self) -> None:
@@ -45,7 +50,7 @@ def check_name(name: object) -> None:
 
 
 def check_root(model: object, name: object) -> None:
-    if not isinstance(model, nn.Module):
+    if not modules.is_module(model):
         _arguments.reject("model", model, "an nn.Module")
     check_name(name)
 
@@ -72,8 +77,6 @@ def instrument(
     if is_tracing():
         return Handle(None)  # an older Dynamo enters only what was made while tracing
     check_root(model, name)
-    selection = checked_selection(include, exclude, max_depth)
+    layers = checked_filter(include, exclude, max_depth)
     record_shapes = _arguments.flag("record_shapes", record_shapes)
-    if not extension.PROFILING:
-        return _NOTHING_TO_REMOVE
-    return Handle(registry.add(model, name, selection, record_shapes))
+    return Handle(registry.add(model, name, layers, record_shapes))

@@ -7,8 +7,8 @@ from torch import nn
 
 from .. import _arguments
 from .._compiler.tracing import is_tracing
-from .._session import extension
-from .filters import Selection
+from . import modules
+from .filters import LayerFilter
 from .instrument import check_root
 from .registry import registry
 
@@ -29,9 +29,9 @@ class _Annotation:
     def attach(self, model: nn.Module | None, name: str | None, recurse: bool, defer: bool) -> None:
         self.model = None if model is None else weakref.ref(model)
         self.name, self.recurse = name, recurse
-        if model is not None and extension.PROFILING:
-            selection = Selection(max_depth=None if recurse else 0)
-            registry.add(model, name, selection, record_shapes=False, defer=defer)
+        if model is not None:
+            layers = LayerFilter(max_depth=None if recurse else 0)
+            registry.add(model, name, layers, record_shapes=False, defer=defer)
 
     def __getstate__(self) -> dict[str, Any]:
         model = None if self.model is None else self.model()
@@ -46,7 +46,7 @@ class _Annotation:
 
 class _Annotated(type):
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, nn.Module) and _ATTRIBUTE in vars(instance)
+        return modules.is_module(instance) and _ATTRIBUTE in modules.attributes(instance)
 
 
 class NvtxModule(nn.Module, metaclass=_Annotated):
@@ -67,7 +67,8 @@ class NvtxModule(nn.Module, metaclass=_Annotated):
         recurse = _arguments.flag("recurse", recurse)
         annotation = _Annotation()
         annotation.attach(model, name, recurse, defer=False)
-        vars(model)[_ATTRIBUTE] = (*vars(model).get(_ATTRIBUTE, ()), annotation)
+        attributes = modules.attributes(model)
+        attributes[_ATTRIBUTE] = (*attributes.get(_ATTRIBUTE, ()), annotation)
         return model
 
     if TYPE_CHECKING:

@@ -1,223 +1,171 @@
-"""Knows which trees of modules are annotated, and keeps the C++ table of names up to date.
+"""Knows which models are to be annotated, and has them named while a session records.
 
-It holds modules weakly, and is used only with a profiler attached.
+It holds modules weakly.
 """
 
-import itertools
-import os
 import threading
 import weakref
-from contextlib import ExitStack
-from dataclasses import dataclass, field
 
 from torch import nn
 
 from .. import _core
-from .._compiler.tracing import eval_frame
-from .._session import extension, metadata
-from . import call_hook, naming
-from .filters import Selection
-
-
-@dataclass(eq=False)
-class Tree:
-    """One request to annotate a root module."""
-
-    root: "weakref.ref[nn.Module]"
-    name: str | None  # None until the default is chosen
-    selection: Selection
-    record_shapes: bool
-    layers: list["_Layer"] = field(default_factory=list)
-    stale: bool = True
-
-
-@dataclass(eq=False)
-class Adoption:
-    """A request to annotate every module that is called."""
-
-    selection: Selection
-    record_shapes: bool
-
-
-@dataclass(eq=False)
-class _Layer:
-    module: "weakref.ref[nn.Module]"
-    key: int
-    trees: dict[Tree, bool] = field(default_factory=dict)  # those it is in: does each name it?
-    name: str | None = None
+from .._session import metadata
+from .._session.guard import guarded
+from .._session.patches import Patches
+from . import call_hook, modules
+from .adoption import Adoption, is_compiler_graph, owner_on_stack
+from .filters import LayerFilter
+from .names import Names
+from .tree import Tree
 
 
 class _Registry:
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        # The requests, which outlive sessions. They change without the lock.
         self._trees: dict[Tree, None] = {}  # oldest first
-        self._layers: dict[int, _Layer] = {}
-        self._adopters: list[Adoption] = []
-        self._adopted: dict[Tree, None] = {}
-        self._hooks: ExitStack | None = None
+        self._adoptions: list[Adoption] = []
+        # What follows from them, while a session records.
+        self._lock = threading.RLock()
+        self._names: Names | None = None
+        self._outdated: dict[Tree, None] = {}  # new, changed or removed since the last update
+
+    def install(self, patches: Patches) -> None:
+        self._lock, self._names = threading.RLock(), Names()
+        patches.on_undo(self._forget_names)
+        patches.after_fork(self._unlock_in_child)
+        call_hook.install(patches, self._before_call, self._on_new_child)
+        _core.adopt_layers(bool(self._adoptions))
+        for tree in list(self._trees):
+            self._mark_outdated(tree)
 
     def add(
         self,
         root: nn.Module,
         name: str | None,
-        selection: Selection,
+        filter: LayerFilter,
         record_shapes: bool,
         defer: bool = False,
     ) -> Tree:
         """With `defer`, the root is not looked at before the next module call."""
-        metadata.state_process()
-        # The callback may run at any allocation, so it only sets a flag.
-        tree = Tree(weakref.ref(root, _core.invalidate_layers), name, selection, record_shapes)
-        with self._lock:
-            self._trees[tree] = None
-            if defer:
-                _core.invalidate_layers()
-            else:
-                self._refresh()
-            self._update_hooks()
+        # The callback may run at any allocation, so it only leaves a note.
+        tree: Tree = Tree(
+            weakref.ref(root, lambda _: self._note_removal(tree)), name, filter, record_shapes
+        )
+        self._trees[tree] = None
+        self._mark_outdated(tree)
+        if not defer:
+            self._update_now()
         return tree
 
     def remove(self, tree: Tree) -> None:
-        with self._lock:
-            self._drop(tree)
-            self._update_hooks()
+        self._note_removal(tree)
+        self._update_now()
 
     def start_adopting(self, adoption: Adoption) -> None:
-        with self._lock:
-            self._adopters.append(adoption)
-            self._update_hooks()
+        self._adoptions.append(adoption)
+        _core.adopt_layers(self._names is not None)
 
     def stop_adopting(self, adoption: Adoption) -> None:
-        with self._lock:
-            self._adopters.remove(adoption)
-            if not self._adopters:
-                for tree in list(self._adopted):
-                    self._drop(tree)
-            self._update_hooks()
-
-    def resolve(self, module: nn.Module) -> None:
-        """Called from C++ before a module runs, if a tree changed or the module has no name."""
-        with self._lock:
-            self._refresh()
-            if self._adopters:
-                layer = self._layer_of(module)
-                if layer is None:
-                    self._adopt(naming.owner_on_stack(module), None)
-                elif self._adopted.keys().isdisjoint(layer.trees):
-                    # A filter left it out. It takes its name from the tree that it is in.
-                    tree = next(iter(layer.trees))
-                    if (root := tree.root()) is not None:
-                        self._adopt(root, tree.name)
-            self._update_hooks()
+        self._adoptions.remove(adoption)
+        if not self._adoptions:
+            _core.adopt_layers(False)
+            self._remove_adopted()
+            self._update_now()
 
     def is_root(self, module: nn.Module) -> bool:
         """False for a module that is known only as a layer of another."""
         with self._lock:
-            layer = self._layer_of(module)
+            layer = None if self._names is None else self._names.layer_of(module)
             roots = [tree.root() for tree in layer.trees] if layer is not None else [module]
-        inner = naming.unwrapped(module)
-        return any(root is not None and naming.unwrapped(root) is inner for root in roots)
+        inner = modules.unwrapped(module)
+        return any(root is not None and modules.unwrapped(root) is inner for root in roots)
 
-    def unlock_in_child(self) -> None:
+    def _note_removal(self, tree: Tree) -> None:
+        self._trees.pop(tree, None)
+        self._mark_outdated(tree)
+
+    def _mark_outdated(self, tree: Tree) -> None:
+        if self._names is not None:
+            self._outdated[tree] = None
+            _core.invalidate_layers()
+
+    def _remove_adopted(self) -> None:
+        with self._lock:
+            for tree in list(self._trees):
+                if tree.is_adopted:
+                    self._note_removal(tree)
+
+    def _unlock_in_child(self) -> None:
         self._lock = threading.RLock()
 
-    def _adopt(self, root: nn.Module, name: str | None) -> None:
-        shapes = any(adoption.record_shapes for adoption in self._adopters)
-        selection = Selection(()) if naming.is_compilers(root) else self._adopters[0].selection
-        self._adopted[self.add(root, name, selection, shapes, defer=True)] = None
-        self._refresh()
-
-    def _on_new_child(self, parent: nn.Module) -> None:
+    def _forget_names(self) -> None:
         with self._lock:
-            if (layer := self._layer_of(parent)) is not None:
-                for tree in layer.trees:
-                    tree.stale = True
-                _core.invalidate_layers()
+            self._names, self._outdated = None, {}
+            self._remove_adopted()
+            for tree in list(self._trees):
+                tree.clear()
 
-    def _update_hooks(self) -> None:
-        _core.adopt_layers(bool(self._adopters))
-        needed = bool(self._trees or self._adopters)
-        if needed and self._hooks is None:
-            self._hooks = call_hook.install(self._on_new_child)
-        elif not needed and self._hooks is not None:
-            self._hooks.close()
-            self._hooks = None
+    @guarded
+    def _on_new_child(self, parent: nn.Module, key: str, child: object) -> None:
+        with self._lock:
+            layer = None if self._names is None else self._names.layer_of(parent)
+            for tree in layer.trees if layer is not None else ():
+                place = tree.places[id(parent)]
+                if not place.is_wrapper or key == modules.wrapped_key(parent):
+                    tree.changed.append((place, key))
+                    self._mark_outdated(tree)
 
-    def _refresh(self) -> None:
-        for tree in [tree for tree in self._trees if tree.root() is None]:
-            self._drop(tree)
-        # All let go before any claims, so that a layer which has moved gets its new name.
-        stale = [tree for tree in self._trees if tree.stale]
-        for tree in stale:
-            self._release(tree)
-        for tree in stale:
-            self._claim(tree)
-
-    def _drop(self, tree: Tree) -> None:
-        self._trees.pop(tree, None)
-        self._adopted.pop(tree, None)
-        self._release(tree)
-
-    def _layer_of(self, module: nn.Module) -> _Layer | None:
-        layer = self._layers.get(id(module))
-        return layer if layer is not None and layer.module() is module else None
-
-    def _default_name(self, root: nn.Module) -> str:
-        model = naming.unwrapped(root)
-        if (layer := self._layer_of(model)) is not None and layer.name is not None:
-            return layer.name
-        others = [(tree.name, tree.root()) for tree in self._trees]
-        taken = {
-            name
-            for name, other in others
-            if other is not None and naming.unwrapped(other) is not model
-        }
-        base = naming.class_name(model)
-        names = itertools.chain([base], (f"{base}#{number}" for number in itertools.count(2)))
-        return next(name for name in names if name not in taken)
-
-    def _claim(self, tree: Tree) -> None:
-        root = tree.root()
-        if root is None or "_modules" not in vars(root):  # still being unpickled
-            return
-        tree.stale = False
-        if tree.name is None:
-            tree.name = self._default_name(root)
-        for module, path in naming.walk(root):
-            layer = self._layer_of(module)
+    @guarded
+    def _before_call(self, module: nn.Module) -> None:
+        """Called from C++ if a tree is outdated, or if the module is unknown and may be adopted."""
+        with self._lock:
+            if (names := self._names) is None:
+                return
+            self._update(names)
+            if not self._adoptions:
+                return
+            layer = names.layer_of(module)
             if layer is None:
-                layer = self._layers[id(module)] = _Layer(weakref.ref(module), id(module))
-            name = None if path is None else tree.selection.name_of(module, tree.name, path)
-            layer.trees[tree] = name is not None
-            if layer.name is None:
-                layer.name = name
-                if name is not None:
-                    metadata.state_layer(name, naming.class_name(module))
-            tree.layers.append(layer)
-            self._publish(layer)
+                self._adopt(owner_on_stack(module, lambda m: names.layer_of(m) is not None), None)
+            elif layer.name is None and not layer.is_adopted:
+                # A filter left it out. It takes its name from the tree that it is in.
+                tree = next(iter(layer.trees))
+                if (root := tree.root()) is not None:
+                    self._adopt(root, tree.name)
+            self._update(names)
 
-    def _release(self, tree: Tree) -> None:
-        for layer in tree.layers:
-            del layer.trees[tree]
-            if not any(layer.trees.values()):
-                layer.name = None
-            if self._layers.get(layer.key) is layer:  # else a new module has its address
-                self._publish(layer)
-                if not layer.trees:
-                    del self._layers[layer.key]
-        tree.layers = []
+    def _adopt(self, root: nn.Module, name: str | None) -> None:
+        adoptions = list(self._adoptions)
+        shapes = any(adoption.record_shapes for adoption in adoptions)
+        if adoptions:  # unless another thread has just ended the last
+            layers = LayerFilter(include=()) if is_compiler_graph(root) else adoptions[0].filter
+            self.add(root, name, layers, shapes, defer=True).is_adopted = True
 
-    def _publish(self, layer: _Layer) -> None:
-        module = layer.module()
-        # An adopted module with no name is listed too, or each of its calls would come back here.
-        if module is None or (layer.name is None and self._adopted.keys().isdisjoint(layer.trees)):
-            _core.forget_layer(layer.key)
-            return
-        shapes = any(tree.record_shapes and named for tree, named in layer.trees.items())
-        autograd = extension.AUTOGRAD if shapes else None
-        _core.assign_layer(module, layer.name, autograd.describe_inputs if autograd else None)
+    @guarded
+    def _update_now(self) -> None:
+        if self._names is not None:
+            with self._lock:
+                self._update(self._names)
+
+    def _update(self, names: Names) -> None:
+        trees = list(self._outdated)
+        # Release every outdated name before giving any: a layer that moved from one tree to another
+        # must get its new name.
+        for tree in trees:
+            del self._outdated[tree]
+            if tree in self._trees:
+                names.release(tree, tree.remove_outdated())
+            else:
+                names.release_tree(tree)
+        for tree in trees:
+            if tree not in self._trees or (root := tree.root()) is None:
+                continue
+            if not modules.is_initialised(root):
+                self._mark_outdated(tree)
+                continue
+            if not tree.places:
+                metadata.state_rank()
+            names.name_new_places(tree, root)
 
 
 registry = _Registry()
-_core.connect_layers(registry.resolve, eval_frame.set_eval_frame)
-os.register_at_fork(after_in_child=registry.unlock_in_child)

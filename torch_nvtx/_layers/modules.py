@@ -1,0 +1,116 @@
+"""Reads a module without running any of the user's code.
+
+A module may override `__getattr__`, `__eq__`, `__hash__`, `__bool__`, `parameters` and anything
+else. Even `isinstance` and `vars` call such overrides, so the layers' code asks here instead.
+"""
+
+import sys
+from typing import Any, TypeGuard
+
+from torch import nn
+
+# (module, class, the attribute that holds the wrapped module). A class whose module has not been
+# imported has no instances, so none of these is imported here.
+_WRAPPERS = (
+    ("torch.nn.parallel", "DataParallel", "module"),
+    ("torch.nn.parallel", "DistributedDataParallel", "module"),
+    ("torch._dynamo.eval_frame", "OptimizedModule", "_orig_mod"),
+    (
+        "torch.distributed.algorithms._checkpoint.checkpoint_wrapper",
+        "ActivationWrapper",
+        "_checkpoint_wrapped_module",
+    ),
+    ("torch.distributed.fsdp", "FullyShardedDataParallel", "_fsdp_wrapped_module"),
+)
+
+# fully_shard and replicate swap a module's class for one that mixes these in.
+_MIXINS = (
+    ("torch.distributed.fsdp", "FSDPModule"),
+    ("torch.distributed._composable.replicate", "DDP"),
+)
+
+_get_attributes = vars(nn.Module)["__dict__"].__get__
+
+
+def _derives_from(kind: type, module: str, name: str) -> bool:
+    base = getattr(sys.modules.get(module), name, None)
+    return isinstance(base, type) and issubclass(kind, base)
+
+
+def is_module(value: object) -> TypeGuard[nn.Module]:
+    return issubclass(type(value), nn.Module)
+
+
+def attributes(module: nn.Module) -> dict[str, Any]:
+    found: dict[str, Any] = _get_attributes(module)
+    return found
+
+
+def _table(module: nn.Module, name: str) -> dict[Any, Any]:
+    """One of nn.Module's own dictionaries, or an empty one. Use only dict's methods on it."""
+    table = attributes(module).get(name)
+    if _derives_from(type(table), "torch.jit._script", "OrderedModuleDict"):
+        table = vars(table)["_python_modules"]
+    return table if issubclass(type(table), dict) else {}  # type: ignore[return-value]
+
+
+def is_initialised(module: nn.Module) -> bool:
+    """False while the module is being unpickled."""
+    return "_modules" in attributes(module) or "_actual_script_module" in attributes(module)
+
+
+def _scripted_or_itself(module: nn.Module) -> nn.Module:
+    """A traced module, or a subclass of ScriptModule, keeps everything in another module."""
+    found: nn.Module = attributes(module).get("_actual_script_module", module)
+    return found
+
+
+def child(module: nn.Module, key: str | int) -> nn.Module | None:
+    found = dict.get(_table(_scripted_or_itself(module), "_modules"), key)
+    return found if is_module(found) else None
+
+
+def children(module: nn.Module) -> list[tuple[str | int, nn.Module]]:
+    """Without the odd things that programs put into `_modules`, such as None or a function."""
+    items = list(dict.items(_table(_scripted_or_itself(module), "_modules")))
+    return [
+        (key, value)
+        for key, value in items
+        if is_module(value) and (type(key) is int or issubclass(type(key), str))
+    ]
+
+
+def has_weights(module: nn.Module) -> bool:
+    """Tells a model from a loss or a transform. A quantized model has only children."""
+    if any(value is not None for value in dict.values(_table(module, "_parameters"))):
+        return True
+    if _derives_from(type(module), "torch.jit", "ScriptModule"):
+        return bool(children(module)) or next(nn.Module.parameters(module), None) is not None
+    return bool(children(module))
+
+
+def wrapped_key(module: nn.Module) -> str | None:
+    """If this is one of torch's wrappers, the key of the child that it stands for."""
+    keys = (key for home, name, key in _WRAPPERS if _derives_from(type(module), home, name))
+    return next((key for key in keys if child(module, key) is not None), None)
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    while (key := wrapped_key(module)) is not None and (inner := child(module, key)) is not None:
+        module = inner
+    return module
+
+
+def class_name(module: nn.Module) -> str:
+    """The name of the class that the user wrote."""
+    if _derives_from(type(module), "torch.jit", "ScriptModule"):
+        scripted = attributes(_scripted_or_itself(module)).get("_c")
+        if scripted is not None:
+            return str(scripted._type().name())
+    # register_parametrization swaps the module's class for a subclass that it makes.
+    classes = type(module).__mro__[child(module, "parametrizations") is not None :]
+    return next(
+        kind.__name__
+        for kind in classes
+        if not any(_derives_from(kind, *mixin) for mixin in _MIXINS)
+    )

@@ -1,0 +1,100 @@
+"""Names the modules of the annotated trees, and keeps the C++ table of names up to date."""
+
+import itertools
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from torch import nn
+
+from .. import _core
+from .._session import metadata
+from .._session.session import session
+from . import modules
+from .tree import Place, Tree
+
+
+@dataclass(eq=False)
+class Layer:
+    """A module that is in at least one tree."""
+
+    module: "weakref.ref[nn.Module]"
+    trees: dict[Tree, bool] = field(default_factory=dict)  # for each: does its filter let it pass?
+    name: str | None = None
+
+    @property
+    def is_adopted(self) -> bool:
+        return any(tree.is_adopted for tree in self.trees)
+
+
+class Names:
+    def __init__(self) -> None:
+        self._layers: dict[int, Layer] = {}
+        self._trees_by_name: dict[str, set[Tree]] = {}
+        # For each class name, a number below which every "Name#N" is taken.
+        self._first_free: dict[str, int] = {}
+
+    def layer_of(self, module: nn.Module) -> Layer | None:
+        layer = self._layers.get(id(module))
+        return layer if layer is not None and layer.module() is module else None
+
+    def name_new_places(self, tree: Tree, root: nn.Module) -> None:
+        if tree.name is None:
+            tree.name = self._default_name(modules.unwrapped(root))
+        self._trees_by_name.setdefault(tree.name, set()).add(tree)
+        for place, module in tree.add_missing():
+            layer = self.layer_of(module)
+            if layer is None:
+                layer = self._layers[id(module)] = Layer(place.module)
+            name = None if place.is_wrapper else tree.filter.name_of(module, tree.name, place.path)
+            layer.trees[tree] = name is not None
+            if layer.name is None and name is not None:
+                layer.name = name
+                metadata.state_layer(name, modules.class_name(module))
+            self._publish(id(module), layer)
+
+    def release(self, tree: Tree, places: Iterable[Place]) -> None:
+        for place in places:
+            layer = self._layers.get(place.address)
+            # A module may have died, and a new one taken its address.
+            if layer is None or layer.module() is not place.module():
+                continue
+            layer.trees.pop(tree, None)
+            if not any(layer.trees.values()):
+                layer.name = None
+            self._publish(place.address, layer)
+            if not layer.trees:
+                del self._layers[place.address]
+
+    def release_tree(self, tree: Tree) -> None:
+        self.release(tree, tree.clear())
+        if tree.name is not None and tree in (users := self._trees_by_name.get(tree.name, set())):
+            users.remove(tree)
+            if not users:
+                del self._trees_by_name[tree.name]
+                self._first_free.pop(tree.name.rpartition("#")[0], None)
+
+    def _default_name(self, model: nn.Module) -> str:
+        if (layer := self.layer_of(model)) is not None and layer.name is not None:
+            return layer.name
+
+        def is_free(name: str) -> bool:
+            roots = (tree.root() for tree in self._trees_by_name.get(name, ()))
+            return all(root is None or modules.unwrapped(root) is model for root in roots)
+
+        if is_free(base := modules.class_name(model)):
+            return base
+        numbers = itertools.count(self._first_free.get(base, 2))
+        self._first_free[base] = next(number for number in numbers if is_free(f"{base}#{number}"))
+        return f"{base}#{self._first_free[base]}"
+
+    @staticmethod
+    def _publish(address: int, layer: Layer) -> None:
+        module = layer.module()
+        # An adopted module with no name is listed too, or each of its calls would come to Python.
+        if module is None or (layer.name is None and not layer.is_adopted):
+            _core.forget_layer(address)
+            return
+        shapes = any(tree.record_shapes and passes for tree, passes in layer.trees.items())
+        autograd = session.autograd if shapes else None
+        _core.assign_layer(module, layer.name, autograd.describe_inputs if autograd else None)
