@@ -1,11 +1,11 @@
 """Counts a loop's steps, marks them, and opens the capture window over the chosen ones."""
 
-import atexit
 import weakref
 from typing import Literal, Protocol
 
 from .. import _core
 from .._compiler.tracing import never_compiled_alone
+from .._session.patches import Patches
 from .window import event, window
 
 # The mark that a step gets when it does not end in the usual way. A report judges an interrupted
@@ -19,20 +19,20 @@ class Schedule:
     def __init__(self, skip: int, count: int | None) -> None:
         self.skip, self.count = skip, count
         self.done = 0
-        self.extra = 0  # steps in the window that do not count
+        self.uncounted = 0  # steps in the window that do not count
         self.is_over = False
-        window.expect()
+        window.announce_to_peers()
 
-    def approach(self) -> None:
-        """Work for the next step is about to begin."""
+    def open_window_if_due(self) -> None:
+        """Call it whenever work for the next step is about to begin."""
         if not self.is_over and self.done >= self.skip:
             window.hold(self)
 
     def finish_step(self, counts: bool = True) -> None:
         if not counts and self.done >= self.skip:
-            self.extra += 1
+            self.uncounted += 1
         self.done += 1
-        if self.count is not None and self.done >= self.skip + self.count + self.extra:
+        if self.count is not None and self.done >= self.skip + self.count + self.uncounted:
             self.is_over = True
             window.release(self)
 
@@ -42,33 +42,47 @@ class Schedule:
 
 
 class Command(Protocol):
-    """`torch-nvtx profile`, in a process that it started."""
+    """`torch-nvtx profile`, in a process that it started. A call that fails returns None."""
 
-    def hand_over(self, name: str, skip: int, count: int | None) -> Schedule:
+    def hand_over(self, name: str, skip: int, count: int | None) -> Schedule | None:
         """The script marks its own steps from now on."""
 
-    def allows_capture(self) -> bool:
+    def allows_capture(self) -> bool | None:
         """The script is about to open a window. False if the command has chosen the steps."""
 
 
-command: Command | None = None
+_command: Command | None = None
+
+
+def let_command_choose_steps(command: Command, patches: Patches) -> None:
+    def set_command(value: Command | None) -> None:
+        global _command
+        _command = value
+
+    set_command(command)
+    patches.on_undo(lambda: set_command(None))
 
 
 def schedule_for_script(name: str, skip: int, count: int | None) -> Schedule:
-    return Schedule(skip, count) if command is None else command.hand_over(name, skip, count)
+    return (_command and _command.hand_over(name, skip, count)) or Schedule(skip, count)
 
 
-class Part:
-    """A range of the loop's own, unless the script has one of that name open."""
+def script_may_capture() -> bool:
+    return _command is None or bool(_command.allows_capture())
+
+
+class LoopRange:
+    """`data`, `backward` or `optimizer`. It stays shut if the script has one of that name open."""
 
     @never_compiled_alone
     def __init__(self, name: str) -> None:
         self._name, self._scope = name, event(name)
 
     @never_compiled_alone
-    def open(self) -> None:
+    def open(self) -> "LoopRange":
         if not _core.is_open(self._name):
             self._scope.enter(0)
+        return self
 
     @never_compiled_alone
     def close(self, *error: object) -> None:
@@ -95,10 +109,10 @@ class Loop:
     def is_inside_a_range(self) -> bool:
         """Whether ending the step here would cut a range of the script's in two."""
         # The first step may itself have begun inside the range around its iteration.
-        return self._step is not None and self._step.has_company(self.index == 0)
+        return self._step is not None and self._step.has_open_user_range(self.index == 0)
 
     def begin_step(self) -> None:
-        self.schedule.approach()
+        self.schedule.open_window_if_due()
         self.index = self.schedule.done
         self._step = event(self._name, self.index)
         self._step.enter(0)
@@ -121,7 +135,10 @@ class Loop:
 _loops: "weakref.WeakSet[Loop]" = weakref.WeakSet()
 
 
-@atexit.register
 def _close_loops() -> None:
     for loop in list(_loops):
         loop.close()
+
+
+def install(patches: Patches) -> None:
+    patches.at_exit(_close_loops)

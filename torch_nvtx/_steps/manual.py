@@ -1,18 +1,19 @@
 """Choosing the steps to profile."""
 
-from collections.abc import Iterable, Iterator
+import inspect
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Generic, TypeVar
 
 from .. import _arguments
 from .._compiler.tracing import is_tracing, never_compiled_alone
-from . import loop as _loop
+from .loop import Loop, LoopRange, Verdict, schedule_for_script, script_may_capture
 from .window import window
 
 __all__ = ["Stepper", "capture", "steps"]
 
 Item = TypeVar("Item")
-Self = TypeVar("Self", bound="_Marker")
+Self = TypeVar("Self", bound="_LoopOwner")
 
 _RESERVED = ("", "capture", "epoch", "data", "backward", "optimizer", "communication")
 
@@ -22,17 +23,17 @@ def checked_choice(skip: object, count: object) -> tuple[int, int | None]:
     return first, None if count is None else _arguments.integer("count", count, 1)
 
 
-class _Marker:
+class _LoopOwner:
     """Closes its ranges on `close()`, at the end of a `with` block, or when it is dropped."""
 
-    _loop: _loop.Loop
+    _loop: Loop
 
     def __init__(self, name: str | None, skip: int, count: int | None) -> None:
         if _arguments.optional_text("name", name) in _RESERVED:
             raise ValueError(f"name must not be {name!r}, which is empty or a part of the loop")
         self._choice = name, *checked_choice(skip, count)
-        schedule = _loop.schedule_for_script(name or "step", *self._choice[1:])
-        self._loop = _loop.Loop(name or "step", schedule)
+        schedule = schedule_for_script(name or "step", *self._choice[1:])
+        self._loop = Loop(name or "step", schedule)
 
     @never_compiled_alone
     def close(self) -> None:
@@ -53,7 +54,7 @@ class _Marker:
             self.close()
 
 
-class Stepper(_Marker):
+class Stepper(_LoopOwner):
     """`steps` for a loop with nothing to iterate over: call `step()` as each step begins."""
 
     def __init__(self, name: str | None = None, skip: int = 0, count: int | None = None) -> None:
@@ -71,7 +72,62 @@ class Stepper(_Marker):
             self._loop.begin_step()
 
 
-class Steps(_Marker, Generic[Item]):
+class _Iterator(Generic[Item]):
+    """One pass over a `steps`. Its public attributes are those of the iterable's own iterator."""
+
+    @never_compiled_alone
+    def __init__(self, owner: _LoopOwner, items: Iterator[Item]) -> None:
+        self._items, self._loop = items, owner._loop
+        self._owner: _LoopOwner | None = owner  # which would close the window if it were dropped
+        self._index: int | None = None  # of the step that the last item began
+
+    def __iter__(self) -> Iterator[Item]:
+        return self
+
+    @never_compiled_alone
+    def __next__(self) -> Item:
+        if is_tracing() or self._owner is None:
+            return next(self._items)
+        loop = self._loop
+        self._end_step(None)
+        loop.schedule.open_window_if_due()
+        try:
+            # A step begins only once it has an item, so its wait lies just before it.
+            with LoopRange("data"):
+                item = next(self._items)
+        except StopIteration:
+            self._owner = None
+            raise
+        loop.end_step("interrupted")  # of another iterator, left by a break
+        loop.begin_step()
+        self._index = loop.index
+        return item
+
+    @never_compiled_alone
+    def close(self) -> None:
+        """Stop iterating, as a generator's `close` does."""
+        self._end_step("interrupted")
+        self._items, self._owner = iter(()), None
+
+    __del__ = close
+
+    def _end_step(self, verdict: Verdict | None) -> None:
+        index, self._index = self._index, None
+        if index == self._loop.index:
+            self._loop.end_step(verdict)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._items, name)
+
+
+class _SizedIterator(_Iterator[Item]):
+    def __len__(self) -> int:
+        return len(self._items)  # type: ignore[arg-type]
+
+
+class Steps(_LoopOwner, Generic[Item]):
     """What `steps` returns. Its public attributes, such as `dataset`, are the iterable's."""
 
     def __init__(
@@ -82,26 +138,14 @@ class Steps(_Marker, Generic[Item]):
 
     @never_compiled_alone
     def __iter__(self) -> Iterator[Item]:
-        loop, items, index = self._loop, None, None
-        try:
-            while True:
-                loop.schedule.approach()
-                # A step begins only once it has an item, so its wait lies just before it.
-                with _loop.Part("data"):
-                    items = iter(self._iterable) if items is None else items
-                    try:
-                        passing = [next(items)]
-                    except StopIteration:
-                        return
-                loop.end_step("interrupted")  # of another iterator, left by a break
-                loop.begin_step()
-                index = loop.index
-                yield passing.pop()  # a batch must not outlive the user's own references
-                if loop.index == index:
-                    loop.end_step()
-        finally:
-            if loop.index == index:
-                loop.end_step("interrupted")
+        if is_tracing():
+            return iter(self._iterable)
+        # Now, as the program expects: a DataLoader draws random numbers here. It also starts its
+        # workers, which is a wait for data, where a built-in container has nothing to wait for.
+        may_wait = inspect.isfunction(getattr(type(self._iterable), "__iter__", None))
+        with LoopRange("data") if may_wait else nullcontext():
+            items = iter(self._iterable)
+        return (_SizedIterator if isinstance(items, Sized) else _Iterator)(self, items)
 
     def __reduce__(self) -> tuple[object, ...]:
         name, skip, count = self._choice
@@ -147,7 +191,7 @@ def steps(
 @never_compiled_alone
 def _captured() -> Iterator[None]:
     holder = object()
-    if _loop.command is None or _loop.command.allows_capture():
+    if script_may_capture():
         window.hold(holder)
     try:
         yield

@@ -1,6 +1,5 @@
 """The capture window, for `nsys -c nvtx -p capture@torch_nvtx` and `-c cudaProfilerApi`."""
 
-import atexit
 import os
 import threading
 import time
@@ -9,8 +8,11 @@ from collections.abc import Callable
 import torch
 
 from .. import _core
-from .._errors import warn_once
-from .._session import extension, metadata
+from .._errors import warn_without_raising
+from .._session import metadata
+from .._session.guard import guarded
+from .._session.patches import Patches
+from .._session.session import session
 from .peers import Peers
 
 DOMAIN = "torch_nvtx"
@@ -18,11 +20,7 @@ DOMAIN = "torch_nvtx"
 # How long a rank waits for ranks that have not reached their loop, and may never.
 _GRACE_SECONDS = 10.0
 
-_UNDER_NSYS = "NSYS_PROFILING_SESSION_ID" in os.environ
-# A profiler that traces CUDA alone does not show through NVTX.
-_IS_WATCHED = extension.PROFILING or (
-    not _core.disabled() and (_UNDER_NSYS or "CUDA_INJECTION64_PATH" in os.environ)
-)
+UNDER_NSYS = "NSYS_PROFILING_SESSION_ID" in os.environ
 
 
 def event(message: str, index: int | None = None) -> _core.Scope:
@@ -41,7 +39,9 @@ def _on_device(device: int, action: Callable[[], None]) -> None:
             if not torch.cuda.is_current_stream_capturing():  # waiting would spoil a graph
                 action()
     except RuntimeError as error:
-        warn_once("cuda", f"the capture window may be inexact, because CUDA reported: {error}")
+        warn_without_raising(
+            "cuda", f"the capture window may be inexact, because CUDA reported: {error}"
+        )
 
 
 def _wait_for_gpus() -> None:
@@ -55,6 +55,11 @@ class _Window:
     def __init__(self) -> None:
         self.reset()
 
+    def install(self, patches: Patches) -> None:
+        patches.after_fork(self.reset)
+        patches.at_exit(self.release_all)
+        patches.on_undo(self.release_all)
+
     def reset(self) -> None:
         """A forked child starts here: the parent's window is not its to close."""
         self._lock = threading.RLock()
@@ -63,21 +68,23 @@ class _Window:
         self._device: int | None = None  # set once CUDA's profiler has been started
         self._peers: Peers | None = None
 
-    def expect(self) -> None:
+    @guarded
+    def announce_to_peers(self) -> None:
         """Keep the node's other ranks from ending the capture before this one has had its turn."""
-        if _UNDER_NSYS:
+        if UNDER_NSYS:
             self._peers = self._peers or Peers()
-            self._peers.set_busy(_IS_WATCHED)  # a rank that was not chosen only arrives
+            self._peers.set_busy(session.is_running)  # a rank that was not chosen only arrives
             self._peers.all_arrived()  # notes who is there
 
+    @guarded
     def hold(self, holder: object) -> None:
         """Call it at every step: CUDA may come into use after the window has opened."""
-        if not _IS_WATCHED:
+        if not session.is_running:
             return
         with self._lock:
             if not self._holders:
-                self.expect()
-                metadata.state_process()
+                self.announce_to_peers()
+                metadata.state_rank()
                 _wait_for_gpus()
             if self._device is None and (devices := _devices_in_use()):
                 self._device = devices[0]
@@ -87,6 +94,7 @@ class _Window:
                 self._range_id = event("capture").start()
             self._holders.add(holder)
 
+    @guarded
     def release(self, holder: object) -> None:
         with self._lock:
             if holder in self._holders:
@@ -121,6 +129,7 @@ def _end(range_id: int, device: int | None) -> None:
         _on_device(device, torch.cuda.profiler.stop)
 
 
+@guarded
 def _end_last(peers: Peers, range_id: int, device: int | None) -> None:
     deadline = time.monotonic() + _GRACE_SECONDS
     while (not peers.all_arrived() and time.monotonic() < deadline) or peers.any_busy():
@@ -129,5 +138,3 @@ def _end_last(peers: Peers, range_id: int, device: int | None) -> None:
 
 
 window = _Window()
-os.register_at_fork(after_in_child=window.reset)
-atexit.register(window.release_all)
