@@ -1,7 +1,10 @@
 import json
 import signal
+import sys
 
-from support import processes
+import pytest
+
+from support import processes, recording
 from torch_nvtx.record._backends import recorder_library
 
 
@@ -72,3 +75,23 @@ def test_both_profilers_get_the_same_details(profiler):
     )
     assert trace.one("Gradient", "层 🔥").payload == forward.payload
     assert (trace.marks("é")[0].payload, trace.one("", "started").payload) == (-3, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("flag", "domains"),
+    [("include=Gradient", {"Gradient"}), ("exclude=torch_nvtx,Forward", {"Gradient", "mine"})],
+)
+def test_nsys_may_filter_domains(nsys, tmp_path, flag, domains):
+    text = """
+        import torch, torch_nvtx
+        model = torch_nvtx.NvtxModule(torch.nn.Linear(1, 1))
+        for batch in torch_nvtx.steps(torch.ones(2, 1)):
+            with torch_nvtx.range("block", domain="mine"):
+                model(batch).backward()
+    """
+    flags = "-t", "nvtx", "-s", "none", "--cpuctxsw=none", "--export=sqlite", "-o", "out"
+    command = sys.executable, processes.script(tmp_path, text)
+    processes.run(nsys, "profile", *flags, f"--nvtx-domain-{flag}", *command, cwd=tmp_path)
+    trace = recording.from_nsys(tmp_path / "out.sqlite")
+    assert {event.domain for event in trace.events} == domains
+    assert len(trace.ranges("Gradient", "Linear")) == 2

@@ -12,6 +12,7 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 
 import torch_nvtx
 from support import ROOT
+from support.isolation import stopped_session
 from support.models import Layer, Net, assert_identical, assert_probes_pair, inputs, stack
 from torch_nvtx import NvtxModule, instrument
 from torch_nvtx._layers import call_hook
@@ -40,12 +41,17 @@ def forward_names(record, model):
     return trace.names("Forward")
 
 
-@pytest.mark.parametrize("has_slot", [True, False], ids=["slot", "public hooks"])
-def test_every_layer_in_both_directions(record, monkeypatch, has_slot):
-    if not has_slot:
-        monkeypatch.setattr(call_hook, "_HAS_SLOT", False)
-        monkeypatch.delattr(nn.Module, "_compiled_call_impl")
-        monkeypatch.setattr(nn.Module, "_compiled_call_impl", None, raising=False)
+@pytest.fixture(params=["slot", "public hooks"])
+def hook_point(request, monkeypatch):
+    if request.param == "public hooks":
+        with stopped_session():
+            monkeypatch.setattr(call_hook, "_code_that_reads_the_slot", lambda: None)
+    yield
+    with stopped_session():
+        monkeypatch.undo()
+
+
+def test_every_layer_in_both_directions(record, hook_point):
     model = tree()
     with record() as trace, instrument(model):
         model(inputs()).sum().backward()

@@ -7,9 +7,10 @@ import weakref
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import torch_nvtx
-from support.models import assert_probes_pair, inputs, probe, probed
+from support.models import Layer, assert_probes_pair, inputs, probe, probed
 
 
 def test_a_block_gets_a_gradient_range_with_its_id(record):
@@ -185,11 +186,52 @@ def test_blocks_that_close_out_of_order_close_themselves(record):
     async def main():
         await asyncio.gather(task("short", 1), task("long", 3))
 
-    with record() as trace:
+    with record() as trace, pytest.warns(RuntimeWarning, match="'short' was open across an await"):
         asyncio.run(main())
     assert trace.path(trace.one("", "after short")) == ["long"]
     assert trace.path(trace.one("", "after long")) == []
     assert len({event.payload for event in trace.ranges("", "long")}) == 1
+
+
+@contextlib.contextmanager
+def pushed():
+    torch_nvtx.range_push("x")
+    yield
+    torch_nvtx.range_pop()
+
+
+@contextlib.contextmanager
+def marked():
+    x, context = torch_nvtx.start(inputs(), "x")
+    yield
+    torch_nvtx.end(x, context)
+
+
+@pytest.mark.parametrize("block", [lambda: torch_nvtx.range("x"), pushed, marked])
+@pytest.mark.parametrize("is_across", [False, True])
+def test_only_a_range_across_an_await_warns(recwarn, block, is_across):
+    async def task():
+        await asyncio.sleep(0)
+        with block():
+            inputs(grad=True).exp().sum().backward()
+            if is_across:
+                await asyncio.sleep(0)
+
+    with block():
+        asyncio.run(task())
+    assert [warning.filename for warning in recwarn] == [__file__] * is_across
+
+
+def test_colours_tell_the_phases_apart_unless_the_user_chose_one(record):
+    model, colors = Layer(), {}
+    with record() as trace, torch_nvtx.instrument(model), torch_nvtx.range("mine", color="red"):
+        checkpoint(model, inputs(grad=True), use_reentrant=True).sum().backward()
+    for event in trace.ranges():
+        colors.setdefault(event.name, {})[event.domain] = event.details["color"]
+    assert colors == {
+        "Layer": {"Forward": 0xFF56B4E9, "Recompute": 0xFFCC79A7, "Gradient": 0xFFE69F00},
+        "mine": {"": 0xFFFF0000, "Gradient": 0xFFFF0000},
+    }
 
 
 def test_an_exception_closes_the_range(record):

@@ -49,6 +49,26 @@ def test_it_stands_in_for_a_data_loader():
     assert list(steps(iter("ab"))) == ["a", "b"]
 
 
+def test_random_numbers_are_drawn_in_the_same_order():
+    def run(wrap):
+        torch.manual_seed(0)
+        batches = iter(wrap(torch.utils.data.DataLoader(range(8), 4, shuffle=True)))
+        return torch.rand(1).item(), len(batches), [batch.tolist() for batch in batches]
+
+    assert run(steps) == run(lambda loader: loader)
+    assert not hasattr(iter(steps(item for item in "ab")), "__len__")
+
+
+def test_an_iterator_goes_on_after_an_error_if_the_iterables_own_does(record):
+    with record() as trace:
+        items = iter(steps(map(lambda number: 2 // number, [1, 0, 2])))  # noqa: C417
+        first = next(items)
+        with pytest.raises(ZeroDivisionError):
+            next(items)
+        assert [first, *items] == [2, 1]
+    assert captured(trace) == [0, 1]
+
+
 def test_copies_start_afresh(record):
     with record() as trace, torch_nvtx.Stepper("mine") as stepper:
         stepper.step()

@@ -12,7 +12,8 @@ from torch.utils.checkpoint import checkpoint
 
 import torch_nvtx
 from support.models import Net, assert_identical, inputs
-from torch_nvtx._compiler import graphs, inductor, patching
+from torch_nvtx._compiler import inductor
+from torch_nvtx._compiler.state import compiler
 
 
 def linear():
@@ -76,6 +77,33 @@ def test_layers_and_every_kind_of_range(step, dynamic):
     model = torch_nvtx.NvtxModule(Net(body, a=linear(), b=Block(), c=linear(), **markers))
     paths = assert_as_in_eager_mode(step, model, dynamic=dynamic)
     assert "G:Net G:pair G:traced G:decorated G:Net.b G:block G:Net.b.first" in paths
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda x, n: torch_nvtx.range("{} of {:03d}", "rows", x.shape[0]), "rows of ?"),
+        (
+            lambda x, n: torch_nvtx.range("{0.shape} {1} {dim}", x, None, dim=(1, 2)),
+            "? None (1, 2)",
+        ),
+        (lambda x, n: torch_nvtx.range("layer {}", n), "layer 7"),
+        (lambda x, n: torch_nvtx.range("sized", payload=x.shape[0]), "sized"),
+    ],
+    ids=["size", "tensor", "number", "payload"],
+)
+def test_only_what_has_no_value_yet_is_left_out_of_a_message(record, make, message):
+    @torch.compile(fullgraph=True, dynamic=True, backend="eager")
+    def function(x, n):
+        if n < 2:  # makes it symbolic
+            return x
+        with make(x, n):
+            return x.sin()
+
+    function(inputs(), 5)
+    with record() as trace:
+        function(inputs(), 7)
+    assert trace.names("") == [message]
 
 
 def test_twelve_blocks_have_twelve_names_and_one_compilation(step):
@@ -175,7 +203,7 @@ def test_other_backends_get_one_range_per_graph(step, backend):
 
 
 def test_a_changed_inductor_costs_the_layers_and_never_the_compilation(step, monkeypatch):
-    monkeypatch.setattr(patching, "is_broken", False)
+    monkeypatch.setattr(compiler, "is_broken", False)
     monkeypatch.setattr(inductor, "_origins", None)
     model, x = torch_nvtx.NvtxModule(Block(), "m"), inputs()
     with warnings.catch_warnings(record=True) as caught, fresh_cache():
@@ -204,7 +232,7 @@ def test_a_replay_lies_in_no_layer_and_recording_counts_as_compiling(record):
         torch.compile(model, fullgraph=True)(inputs())
     assert trace.path(trace.one("", "replay")) == ["Net"]
 
-    before = graphs.compilations
+    before = compiler.compilations
     with pytest.raises(TypeError):
         cudagraph_trees.CUDAGraphTreeManager.record_function()
-    assert (graphs.compilations, patching.is_broken) == (before + 1, False)
+    assert (compiler.compilations, compiler.is_broken) == (before + 1, False)

@@ -1,10 +1,12 @@
 import gc
+from contextlib import contextmanager
 
 import torch
-from torch import nn
 
 from torch_nvtx import _errors
 from torch_nvtx._layers.registry import registry
+from torch_nvtx._session import attach  # noqa: F401 (starts the session)
+from torch_nvtx._session.session import session
 
 
 def isolated():
@@ -14,6 +16,15 @@ def isolated():
     yield
     if registry._trees:
         gc.collect()
-        registry.resolve(nn.Identity())
     assert not registry._trees, "a model is still annotated"
-    assert not nn.modules.module._global_module_registration_hooks, "a hook is still installed"
+    assert "internal error" not in _errors._warned, "the guard has caught an error of ours"
+
+
+@contextmanager
+def stopped_session():
+    sink = session.sink
+    session.stop()
+    try:
+        yield
+    finally:
+        session.start(sink)
