@@ -14,6 +14,10 @@ class Error(Exception):
     """A failure that the user can cure. The message names the cause and the next step."""
 
 
+class EmptyProfile(Error):
+    """A profile that is whole, and holds nothing to report."""
+
+
 def is_our_file(path: str) -> bool:
     return path.startswith(_PACKAGE)
 

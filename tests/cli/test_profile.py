@@ -185,6 +185,11 @@ def test_a_window_that_never_opens(profiler):
     assert "4 optimizer steps" in profiler.done.stderr
 
 
+def test_a_job_that_runs_no_model_does_not_fail(profiler):
+    profile(profiler, MODEL)
+    assert "nothing to record: the script ran 0 model calls" in profiler.done.stderr
+
+
 def test_the_exit_code_and_the_users_sitecustomize(profiler):
     (site := profiler.folder / "site").mkdir()
     processes.script(site, "import sys; sys.mine = 7", "sitecustomize.py")

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from .. import _core
-from .._errors import Error
+from .._errors import EmptyProfile, Error
 from .._toolchain import build
 from .._toolchain.nsys import HOW_TO_INSTALL_NSYS, find_nsys
 from ..record._backends import Backend, Nsys, Recorder
@@ -118,12 +118,17 @@ def _present(
     shortfall = _shortfall(plan, status, code)
     is_windowed = plan.chooses_steps or options.capture
     has_no_steps = plan.chooses_steps and (status is None or status.steps <= (plan.skip or 0))
-    if not is_recorded or has_no_steps:
-        what = "nothing was recorded"
-        if is_windowed:
-            what = "the capture window never opened on a step"
-        raise Error(f"{what}: {shortfall}")
-    report = _output.read([path], options.ops, whole=False)
+    try:
+        report = _output.read([path], options.ops, False) if is_recorded else None
+    except EmptyProfile:
+        report = None
+    if is_windowed and (report is None or has_no_steps):
+        raise Error(f"the capture window never opened on a step: {shortfall}")
+    if report is None and status is None:
+        raise Error(f"nothing was recorded: {shortfall}")
+    if report is None:  # profiling worked, so the job must not be made to fail
+        say(f"there was nothing to record: {shortfall}")
+        return
     print()
     write(report, sys.stdout, "terminal", options.view, options.top, options.ranks)
     sys.stdout.flush()

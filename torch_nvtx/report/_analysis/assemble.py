@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..._errors import Error
+from ..._errors import EmptyProfile
 from .._match import Matcher
 from .._model import Cell, Clock, Kernel, Rank, Report, Row
 from .._readers.facts import Facts
@@ -30,7 +30,10 @@ def _group_by_rank(
     found = sorted(matcher.finish(), key=lambda process: process[1:3])
     processes = [(index, files[file].facts[id_], leads) for index, file, id_, leads in found]
     if not processes:
-        raise Error("it holds no NVTX ranges and no GPU work. Record with `-t cuda,nvtx`.")
+        raise EmptyProfile(
+            "it holds no NVTX ranges and no GPU work. Either the program made none while it was "
+            "recorded, or nsys was not given `-t cuda,nvtx`."
+        )
     has_leaders = any(leads for _, _, leads in processes)
     groups: defaultdict[int, _Group] = defaultdict(_Group)
     unnumbered, helpers = [], []

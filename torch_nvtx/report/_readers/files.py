@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..._errors import Error
+from ..._errors import EmptyProfile, Error
 from ..._toolchain import nsys
 from .._analysis import assemble
 from .._match import BadProfile, Matcher
@@ -24,6 +24,8 @@ _ARCHIVES = (b"\x1f\x8b", b"\xfd7zXZ", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"BZh
 def _blaming(name: object) -> Iterator[None]:
     try:
         yield
+    except EmptyProfile as error:
+        raise EmptyProfile(f"{name}: {error}") from error
     except (Error, BadProfile) as error:
         raise Error(f"{name}: {error}") from error
     except OSError as error:
