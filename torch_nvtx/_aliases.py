@@ -6,7 +6,9 @@ New pickles name the same paths, so moving a file changes nothing that users sto
 import sys
 from collections.abc import Callable
 from importlib import import_module
-from types import ModuleType
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from pathlib import Path
 
 # For each path in a pickle: the module that has the code today, and the names that pickles use.
 _ALIASES = {
@@ -45,7 +47,9 @@ def lookup_for(path: str) -> Callable[[str], object]:
 
 def make_old_paths_importable() -> None:
     for old in _ALIASES.keys() - _PACKAGES:
-        module = ModuleType(f"torch_nvtx.{old}")
+        module = module_from_spec(ModuleSpec(f"torch_nvtx.{old}", None))
+        # So that `inspect` finds the source of a class whose `__module__` is this one.
+        module.__file__ = f"{Path(__file__).parent.joinpath(*_ALIASES[old][0].split('.'))}.py"
         vars(module)["__getattr__"] = lookup_for(module.__name__)
         sys.modules.setdefault(module.__name__, module)
 

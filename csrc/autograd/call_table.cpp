@@ -100,8 +100,12 @@ Owner find(std::uint64_t thread, std::uint64_t sequence) {
   if (sequence < entries.front().sequence) {
     return {nullptr, sequence >= history->second.first_sequence};
   }
+  // Each entry has a higher number than the one before, which bounds how far back the answer is.
+  // Backward asks about recent nodes, so this keeps the search short however long the job ran.
+  const std::uint64_t age = entries.back().sequence - std::min(sequence, entries.back().sequence);
+  const auto span = static_cast<std::ptrdiff_t>(std::min<std::uint64_t>(age + 1, entries.size()));
   const auto after = std::upper_bound(
-      entries.begin(), entries.end(), sequence,
+      entries.end() - span, entries.end(), sequence,
       [](std::uint64_t wanted, const Entry& entry) { return wanted < entry.sequence; });
   return {std::prev(after)->call, false};
 }

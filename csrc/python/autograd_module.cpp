@@ -1,4 +1,4 @@
-// The bindings of the torch-bound part. torch_nvtx._build compiles it against the running torch.
+// The bindings of the torch-bound part. _toolchain/build.py compiles it against the running torch.
 #include <pybind11/pybind11.h>
 #include <torch/csrc/autograd/python_variable.h>
 

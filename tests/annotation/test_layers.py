@@ -117,6 +117,46 @@ def test_a_layer_that_is_added_later(record):
         assert forward_names(record, model) == ["Sequential", "Sequential.0", "Sequential.1"]
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [lambda model: model.pop(0), lambda model: model.insert(0, Layer())],
+    ids=["pop", "insert"],
+)
+def test_layers_that_shift_with_no_hook_are_renamed_at_the_next_assignment(record, edit):
+    model = stack(3)
+    with instrument(model, "m"):
+        edit(model)
+        model.append(Layer())
+        assert forward_names(record, model) == ["m", *(f"m.{i}" for i in range(len(model)))]
+
+
+def test_a_layer_that_is_swapped_with_no_hook_is_named_when_it_is_called(record):
+    model = Net(lambda net, x: net.layers[0](x), layers=nn.ModuleList([Layer()]))
+    with torch_nvtx.emit_nvtx(ops=False):
+        model(inputs())
+        model.layers._modules["0"] = Layer()  # as quantization does
+        assert forward_names(record, model) == ["Net", "Net.layers.0"]
+
+
+def test_a_layer_that_moves_to_another_model_takes_its_new_name(record):
+    first, second = Net(None, "head"), stack(0)
+    with instrument(first), instrument(second, "second"):
+        head = first.head
+        del first.head
+        assert forward_names(record, second.append(head)) == ["second", "second.0"]
+
+
+def test_a_container_made_in_forward_leaves_nothing_behind():
+    def body(net, x):
+        net.temporary = nn.Sequential(net.a)
+        return net.temporary(x)
+
+    model = Net(body, "a")
+    with instrument(model) as handle:
+        [model(inputs()) for _ in range(20)]
+        assert len(handle._tree.places[id(model.a)].also_held_by) == 1
+
+
 def test_annotation_keeps_no_model_or_graph_alive():
     model = tree()
     with instrument(model):

@@ -60,7 +60,9 @@ def kill_all(pid, number):
 
 def test_a_signal_reaches_the_script_once_however_it_is_sent(profiler):
     text = """
-        import pathlib, signal, time, torch
+        import os, pathlib, signal, time, torch
+        if os.getpgrp() != os.getpid():
+            os.setpgid(0, 0)  # as `timeout` does
         signal.signal(signal.SIGUSR1, lambda *_: print("handled", flush=True))
         torch.nn.Linear(2, 2)(torch.ones(2))
         print("ready", flush=True)
@@ -104,6 +106,15 @@ def test_an_output_keeps_its_link_and_its_mode(tmp_path):
     assert cli.main(["report", str(TRACE), "-f", "-o", str(link)]) == 0
     assert (link.is_symlink(), target.stat().st_mode & 0o777) == (True, 0o600)
     assert target.read_text().startswith("rank,")
+
+
+def test_standard_output_as_the_output_keeps_what_is_around_it(tmp_path):
+    command = sys.executable, "-m", "torch_nvtx", "report", TRACE, "-f", "-o", "/dev/stdout"
+    processes.run(
+        "bash", "-c", '(echo before; "$@"; echo after) >> log', "-", *command, cwd=tmp_path
+    )
+    lines = (tmp_path / "log").read_text().splitlines()
+    assert (lines[0], "2 steps" in lines[1], lines[-1]) == ("before", True, "after")
 
 
 def test_a_run_that_records_nothing_keeps_the_old_profile(profiler):

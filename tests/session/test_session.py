@@ -1,5 +1,6 @@
 """The session starts and stops at any time, and leaves nothing behind."""
 
+import functools
 import signal
 import threading
 import warnings
@@ -164,16 +165,15 @@ def test_an_error_of_ours_becomes_one_warning_even_where_warnings_raise(monkeypa
     _errors._warned.clear()
 
 
-def test_what_a_signal_handler_raises_is_the_programs():
+@pytest.mark.parametrize("wrap", [lambda handler: handler, functools.partial])
+def test_what_a_signal_handler_raises_is_the_programs(wrap):
     def time_out(*_):
+        signal.signal(signal.SIGUSR2, before)
         raise TimeoutError
 
-    before = signal.signal(signal.SIGUSR2, time_out)
-    try:
-        with pytest.raises(TimeoutError):
-            guarded(signal.raise_signal)(signal.SIGUSR2)
-    finally:
-        signal.signal(signal.SIGUSR2, before)
+    before = signal.signal(signal.SIGUSR2, wrap(time_out))
+    with pytest.raises(TimeoutError):
+        guarded(signal.raise_signal)(signal.SIGUSR2)
 
 
 def test_the_slot_reads_as_torchs_own():

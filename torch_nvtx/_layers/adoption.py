@@ -35,13 +35,27 @@ def _holds(holder: nn.Module, wanted: nn.Module, is_known: IsKnown) -> bool:
     return False
 
 
-def owner_on_stack(module: nn.Module, is_known: IsKnown) -> nn.Module:
+def holder_near(caller: nn.Module, module: nn.Module) -> tuple[nn.Module, str | int] | None:
+    """Where the caller holds the module: as its child, or in one of its lists or dictionaries.
+
+    Quantization and `insert` put a layer there with no hook to tell us.
+    """
+    if (key := modules.key_of(caller, module)) is not None:
+        return caller, key
+    for _, child in modules.children(caller):
+        is_container = issubclass(type(child), nn.ModuleList | nn.ModuleDict | nn.Sequential)
+        if is_container and (key := modules.key_of(child, module)) is not None:
+            return child, key
+    return None
+
+
+def owner_on_stack(module: nn.Module, is_known: IsKnown) -> tuple[nn.Module, nn.Module | None]:
     """The outermost module that holds this unknown one and whose method is running, else this one.
 
     `model.generate()` and `model.forward(x)` call layers with no call of the model itself.
 
-    All that a known module holds is known too, so the search ends at one. Searching it anyway would
-    cost a pass over the whole model for each module that a layer makes inside `forward`.
+    The search ends at a known caller, which is returned too. Searching through that would cost a
+    pass over the whole model for each module that a layer makes inside `forward`.
     """
     owner, seen = module, {id(module)}
     for frame, _ in traceback.walk_stack(sys._getframe()):
@@ -53,10 +67,10 @@ def owner_on_stack(module: nn.Module, is_known: IsKnown) -> nn.Module:
         if modules.is_module(caller) and id(caller) not in seen:
             seen.add(id(caller))
             if is_known(caller):
-                break
+                return owner, caller
             if _holds(caller, owner, is_known):
                 owner = caller
-    return owner
+    return owner, None
 
 
 def is_compiler_graph(module: nn.Module) -> bool:

@@ -80,6 +80,18 @@ def children(module: nn.Module) -> list[tuple[str | int, nn.Module]]:
     ]
 
 
+def child_count(module: nn.Module) -> int:
+    return dict.__len__(_table(_scripted_or_itself(module), "_modules"))
+
+
+def key_of(holder: nn.Module, module: nn.Module) -> str | int | None:
+    table = _table(holder, "_modules")
+    # This runs for each module that is made inside `forward`, so the usual answer takes no loop.
+    if id(module) not in map(id, dict.values(table)):
+        return None
+    return next((key for key, value in children(holder) if value is module), None)
+
+
 def has_weights(module: nn.Module) -> bool:
     """Tells a model from a loss or a transform. A quantized model has only children."""
     if any(value is not None for value in dict.values(_table(module, "_parameters"))):

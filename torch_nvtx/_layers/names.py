@@ -1,7 +1,8 @@
 """Names the modules of the annotated trees, and keeps the C++ table of names up to date."""
 
-import itertools
+import heapq
 import weakref
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -31,8 +32,9 @@ class Names:
     def __init__(self) -> None:
         self._layers: dict[int, Layer] = {}
         self._trees_by_name: dict[str, set[Tree]] = {}
-        # For each class name, a number below which every "Name#N" is taken.
-        self._first_free: dict[str, int] = {}
+        # For each class name: the highest N of a "Name#N" so far, and a heap of the freed ones.
+        self._highest: dict[str, int] = {}
+        self._freed: defaultdict[str, list[int]] = defaultdict(list)
 
     def layer_of(self, module: nn.Module) -> Layer | None:
         layer = self._layers.get(id(module))
@@ -43,6 +45,7 @@ class Names:
             tree.name = self._default_name(modules.unwrapped(root))
         self._trees_by_name.setdefault(tree.name, set()).add(tree)
         for place, module in tree.add_missing():
+            self.release_where_gone(module)
             layer = self.layer_of(module)
             if layer is None:
                 layer = self._layers[id(module)] = Layer(place.module)
@@ -52,6 +55,13 @@ class Names:
                 layer.name = name
                 metadata.state_layer(name, modules.class_name(module))
             self._publish(id(module), layer)
+
+    def release_where_gone(self, module: nn.Module) -> None:
+        """Take the module out of the trees that no longer hold it. `del` runs no hook."""
+        layer = self.layer_of(module)
+        for tree in list(layer.trees) if layer is not None else ():
+            if (place := tree.places.get(id(module))) is not None and not place.is_current():
+                self.release(tree, tree.remove(place))
 
     def release(self, tree: Tree, places: Iterable[Place]) -> None:
         for place in places:
@@ -72,7 +82,9 @@ class Names:
             users.remove(tree)
             if not users:
                 del self._trees_by_name[tree.name]
-                self._first_free.pop(tree.name.rpartition("#")[0], None)
+                base, _, number = tree.name.rpartition("#")
+                if base in self._highest and number.isdecimal():
+                    heapq.heappush(self._freed[base], int(number))
 
     def _default_name(self, model: nn.Module) -> str:
         if (layer := self.layer_of(model)) is not None and layer.name is not None:
@@ -84,9 +96,13 @@ class Names:
 
         if is_free(base := modules.class_name(model)):
             return base
-        numbers = itertools.count(self._first_free.get(base, 2))
-        self._first_free[base] = next(number for number in numbers if is_free(f"{base}#{number}"))
-        return f"{base}#{self._first_free[base]}"
+        while True:
+            if self._freed[base]:
+                number = heapq.heappop(self._freed[base])
+            else:
+                number = self._highest[base] = self._highest.get(base, 1) + 1
+            if is_free(f"{base}#{number}"):
+                return f"{base}#{number}"
 
     @staticmethod
     def _publish(address: int, layer: Layer) -> None:

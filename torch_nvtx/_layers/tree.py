@@ -23,7 +23,9 @@ class Place:
     path: tuple[str, ...]  # from the root, with wrappers left out
     is_wrapper: bool
     children: "dict[Key, Place]" = field(default_factory=dict)
+    child_count: int = 0  # of `_modules`, when it was last read whole
     also_held_by: "set[tuple[Place, Key]]" = field(default_factory=set)
+    also_holds: "dict[Key, Place]" = field(default_factory=dict)  # the same links, the other way
 
     def is_current(self) -> bool:
         """Whether the module is still found along this path. `del model.layer` runs no hook."""
@@ -51,9 +53,10 @@ class Tree:
     def remove_outdated(self) -> list[Place]:
         """Remove and return the places that the changes have made wrong."""
         removed: list[Place] = []
+        self._note_shifted_siblings()
         for parent, key in self.changed:  # grows meanwhile
             if (before := parent.children.get(key)) is not None and not before.is_current():
-                removed += self._remove(before)
+                removed += self.remove(before)
             # The new child, or a module inside it, may have moved here from elsewhere in the tree.
             waiting, seen = [self._child_of(parent, key)], set()
             while waiting:
@@ -63,9 +66,25 @@ class Tree:
                 if (place := self.places.get(id(module))) is not None:
                     if place.is_current():
                         continue
-                    removed += self._remove(place)
+                    removed += self.remove(place)
                 waiting += [child for _, child in modules.children(module)]
         return removed
+
+    def _note_shifted_siblings(self) -> None:
+        """`del`, `insert` and `pop` move a list's other children, and run no hook."""
+        rescanned = set()
+        for parent, key in list(self.changed):
+            before, module = parent.children.get(key), parent.module()
+            if module is None or parent.is_wrapper or parent in rescanned:
+                continue
+            has_moved = (
+                before is not None and before.module() is not None and not before.is_current()
+            )
+            if has_moved or modules.child_count(module) != parent.child_count:
+                rescanned.add(parent)
+                parent.child_count = modules.child_count(module)
+                keys = dict.fromkeys([*dict(modules.children(module)), *parent.children])
+                self.changed += [(parent, each) for each in keys]
 
     def add_missing(self) -> Iterator[tuple[Place, nn.Module]]:
         """Give a place to each module that has none. Call `remove_outdated` first."""
@@ -82,6 +101,7 @@ class Tree:
         for place in removed:  # so that they are freed now, and not by the garbage collector
             place.children.clear()
             place.also_held_by.clear()
+            place.also_holds.clear()
         return removed
 
     def _has(self, place: Place) -> bool:
@@ -92,7 +112,8 @@ class Tree:
         module = parent.module()
         return None if module is None else modules.child(module, key)
 
-    def _remove(self, top: Place) -> list[Place]:
+    def remove(self, top: Place) -> list[Place]:
+        """Remove and return this place and those below it."""
         if top.parent is not None and top.parent.children.get(top.key) is top:
             del top.parent.children[top.key]
             self.changed.append((top.parent, top.key))
@@ -101,6 +122,8 @@ class Tree:
             if self._has(place):
                 del self.places[place.address]
             self.changed += place.also_held_by  # where the module may get its next place
+            for key, other in place.also_holds.items():
+                other.also_held_by.discard((place, key))
             removed += place.children.values()
             place.children.clear()
         return removed
@@ -115,6 +138,7 @@ class Tree:
             if first is not None and first.module() is module:
                 if parent is not None and parent.children.get(key) is not first:
                     first.also_held_by.add((parent, key))
+                    parent.also_holds[key] = first
                 continue
             path: tuple[str, ...] = ()
             if parent is not None:
@@ -122,6 +146,7 @@ class Tree:
                 path = parent.path if parent.is_wrapper else (*parent.path, part)
             wrapped = modules.wrapped_key(module)
             place = Place(weakref.ref(module), id(module), parent, key, path, wrapped is not None)
+            place.child_count = modules.child_count(module)
             self.places[id(module)] = place
             if parent is not None:
                 parent.children[key] = place

@@ -5,6 +5,7 @@ callbacks. The program's own code must never run under them.
 """
 
 import functools
+import itertools
 import signal
 import traceback
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from types import TracebackType
 from typing import ParamSpec, TypeVar
 
 from .._compiler.tracing import is_tracing, never_compiled_alone
-from .._errors import warn_without_raising
+from .._errors import is_our_file, warn_without_raising
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -23,7 +24,16 @@ def _came_from_a_signal_handler(error: Exception) -> bool:
     """A handler runs wherever the main thread is, and what it raises is meant for the program."""
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
     codes = [getattr(handler, "__code__", None) for handler in handlers]
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for caller, frame in itertools.pairwise(frames):
+        if frame.f_code in codes:
+            return True
+        # It may be no function, or have unset itself. But it got the frame that it broke into.
+        values = list(frame.f_locals.values())
+        values += [item for value in values if type(value) is tuple for item in value]
+        if not is_our_file(frame.f_code.co_filename) and any(value is caller for value in values):
+            return True
+    return False
 
 
 @never_compiled_alone

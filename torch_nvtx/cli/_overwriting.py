@@ -1,5 +1,6 @@
 """Replaces the user's files in ways that keep the old ones if the new ones fail."""
 
+import re
 import secrets
 import shutil
 import tempfile
@@ -7,11 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
+
 
 def write_whole(path: Path, content: bytes) -> None:
     """Afterwards the file holds either all of `content` or what it held before."""
-    if path.exists() and not path.is_file():  # a pipe or a device, such as /dev/stdout
-        path.write_bytes(content)
+    if path.exists() and (not path.is_file() or _DESCRIPTOR.fullmatch(str(path.absolute()))):
+        with path.open("ab") as stream:  # a pipe, or /dev/stdout and the file behind that
+            stream.write(content)
         return
     target = path.resolve()
     draft = target.with_name(f".torch_nvtx-{secrets.token_hex(8)}")
@@ -19,7 +23,11 @@ def write_whole(path: Path, content: bytes) -> None:
         draft.write_bytes(content)
         if target.exists():
             shutil.copymode(target, draft)
-        draft.replace(target)
+        if target.exists() and target.stat().st_nlink > 1:  # the draft has shown that there is room
+            draft.unlink()
+            target.write_bytes(content)
+        else:
+            draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -45,11 +45,12 @@ class _Witness:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def take_received(self) -> set[int]:
-        status = Path(f"/proc/{self._process.pid}/status").read_bytes()
-        found = re.search(rb"ShdPnd:\s*(\w+)", status)
+        # A pending signal cannot be cleared from outside, so a new process takes over first.
+        with self._process as old:
+            self._start()
+            found = re.search(rb"ShdPnd:\s*(\w+)", Path(f"/proc/{old.pid}/status").read_bytes())
+            old.kill()
         pending = int(found[1], 16) if found else 0
-        self.close()  # a pending signal cannot be cleared from outside
-        self._start()
         return {number for number in range(1, signal.NSIG) if pending >> (number - 1) & 1}
 
     def close(self) -> None:
@@ -83,12 +84,13 @@ def run_passing_signals(command: Sequence[str], environment: dict[str, str], is_
     arrived: list[int] = []
 
     def pass_on(number: int, reached_our_group: bool) -> None:
-        if not is_nsys or number in _STOPPING:
-            if not reached_our_group:
-                process.send_signal(number)
-        elif (target := _command_under_nsys(process.pid)) is not None:
-            with suppress(ProcessLookupError):
-                (os.killpg if reached_our_group else os.kill)(target, number)
+        is_for_command = is_nsys and number not in _STOPPING
+        target = _command_under_nsys(process.pid) if is_for_command else process.pid
+        with suppress(ProcessLookupError):
+            if target is not None and not reached_our_group:
+                os.kill(target, number)
+            elif target is not None and (group := os.getpgid(target)) != os.getpgrp():
+                os.killpg(group, number)  # it has left our group, as `timeout` does
 
     with ExitStack() as undo:
         undo.enter_context(_handled((*_STOPPING, *_OTHERS), lambda n, _: arrived.append(n)))
@@ -102,9 +104,9 @@ def run_passing_signals(command: Sequence[str], environment: dict[str, str], is_
         while True:
             with suppress(subprocess.TimeoutExpired):
                 return process.wait(_SENDING_SECONDS)
-            if count := len(arrived):
+            if arrived:
                 time.sleep(_SENDING_SECONDS)
                 to_group, to_all = inside.take_received(), outside.take_received()
-                for number in (arrived.pop(0) for _ in range(count)):
+                for number in [arrived.pop(0) for _ in range(len(arrived))]:
                     if number not in to_all:
                         pass_on(number, number in to_group)
