@@ -11,6 +11,25 @@ inline constexpr const char* kGradientDomain = "Gradient";
 inline constexpr const char* kFusedDomain = "Fused";
 inline constexpr const char* kLoopDomain = "torch_nvtx";
 
+// Ranges in kLoopDomain. Any other there that has a payload is a step.
+inline constexpr const char* kCaptureRange = "capture";
+inline constexpr const char* kRecordingRange = "recording";
+inline constexpr const char* kEpochRange = "epoch";
+inline constexpr const char* kStepRange = "step";
+inline constexpr const char* kDataRange = "data";
+inline constexpr const char* kBackwardRange = "backward";
+inline constexpr const char* kCommunicationRange = "communication";
+
+// Marks in kLoopDomain. torch_nvtx/_steps/verdicts.py says what each means.
+inline constexpr const char* kCaptureEndMark = "capture end";
+inline constexpr const char* kIncompleteMark = "incomplete";
+inline constexpr const char* kInterruptedMark = "interrupted";
+inline constexpr const char* kCompiledMark = "compiled";
+inline constexpr const char* kNoStepMark = "no step";
+inline constexpr const char* kJoinsMark = "joins";
+inline constexpr const char* kDryRunOverMark = "dry run over";
+inline constexpr const char* kKindMark = "kind ";
+
 // These tell the phases apart, whatever domains and messages the user chose.
 inline constexpr std::uint32_t kForwardCategory = 0x7FFF0001;
 inline constexpr std::uint32_t kBackwardCategory = 0x7FFF0002;

@@ -174,7 +174,7 @@ const TorchNvtxApi& api() {
       },
       [] {
         static Domain& loop = Domain::named(format::kLoopDomain);
-        return RangeStack::of_this_thread().open_text(loop, "communication");
+        return RangeStack::of_this_thread().open_text(loop, format::kCommunicationRange);
       },
       [](Token token) { RangeStack::of_this_thread().close(token); },
   };

@@ -10,16 +10,16 @@ namespace torch_nvtx::report {
 namespace {
 
 Role loop_role(const std::string& name, bool has_index) {
-  if (name == "capture") {
+  if (name == format::kCaptureRange) {
     return Role::kWindow;
   }
-  if (name == "epoch") {
-    return Role::kEpoch;
+  if (name == format::kEpochRange || name == format::kRecordingRange) {
+    return Role::kNoRow;
   }
-  if (name == "communication") {
+  if (name == format::kCommunicationRange) {
     return Role::kCommunication;
   }
-  return has_index || name == "step" ? Role::kStep : Role::kPlain;
+  return has_index || name == format::kStepRange ? Role::kStep : Role::kPlain;
 }
 
 // Without phase categories, the standard domains still tell the phases apart.
@@ -86,38 +86,28 @@ void find_nodes(Timeline& timeline, Process& process) {
   }
 }
 
-// `torch-nvtx profile` begins the first step at the model's call, which may be inside the script's
-// range for that iteration. The step then starts with that range.
-void widen_first_step(Process& process) {
-  auto& ranges = process.ranges;
-  const auto step = std::find_if(ranges.begin(), ranges.end(),
-                                 [](const Range& range) { return range.role == Role::kStep; });
-  if (step == ranges.end() || !step->closed || step->number != 0U) {
-    return;
-  }
-  const auto first = std::find_if(ranges.begin(), step, [&](const Range& range) {
-    return range.role != Role::kWindow && range.thread == step->thread && step->start < range.end &&
-           range.end < step->end;
-  });
-  if (first != step) {
-    step->start = first->start;
-    std::rotate(first, step, std::next(step));
-  }
-}
-
 void find_threads(Timeline& timeline, const Process& process) {
   std::unordered_set<Index> backward;
   std::unordered_set<Index> forward;
+  std::unordered_set<Index> layers;
   std::unordered_set<Index> looping;
+  for (const Mark& mark : process.marks) {
+    if (mark.kind != kNone) {  // its step's range may have begun before the recording
+      looping.insert(mark.thread);
+    }
+  }
   for (const Range& range : process.ranges) {
     if (is_backward(range)) {
       backward.insert(range.thread);
     } else if (range.role == Role::kStep ||
                (timeline.strings[range.domain] == format::kLoopDomain &&
-                timeline.strings[range.name] == "backward")) {
+                timeline.strings[range.name] == format::kBackwardRange)) {
       looping.insert(range.thread);
     } else if (range.closed && !range.in_backward && range.role == Role::kForward) {
       forward.insert(range.thread);
+      if (timeline.strings[range.domain] == format::kForwardDomain) {
+        layers.insert(range.thread);
+      }
     }
   }
   for (const Index index : process.threads) {
@@ -126,6 +116,7 @@ void find_threads(Timeline& timeline, const Process& process) {
     thread.is_autograd |= !thread.is_main && backward.count(index) > 0 &&
                           forward.count(index) + looping.count(index) == 0;
     thread.is_caller = !thread.is_autograd && (looping.empty() || looping.count(index) > 0);
+    thread.is_assistant = !thread.is_autograd && !thread.is_caller && layers.count(index) > 0;
   }
 }
 
@@ -134,7 +125,8 @@ void find_threads(Timeline& timeline, const Process& process) {
 void classify(Timeline& timeline, Process& process) {
   std::stable_sort(process.ranges.begin(), process.ranges.end(), opens_before);
   assign_roles(process, timeline.strings);
-  widen_first_step(process);
+  std::stable_sort(process.marks.begin(), process.marks.end(),
+                   [](const Mark& a, const Mark& b) { return a.time < b.time; });
   find_nodes(timeline, process);
   find_threads(timeline, process);
 }

@@ -1,300 +1,255 @@
 #include "report/coverage.h"
 
 #include <algorithm>
-#include <map>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
 #include "nvtx/format.h"
 #include "report/classify.h"
-#include "report/operator_label.h"
+#include "report/step_map.h"
+#include "report/steps.h"
 
 namespace torch_nvtx::report {
 namespace {
-
-bool is_loop_data(const Range& range, const Strings& strings) {
-  return strings[range.domain] == format::kLoopDomain && strings[range.name] == "data";
-}
-
-bool is_data_wait(const Range& range, const Strings& strings) {
-  const std::string& name = strings[range.name];
-  return name == "data" || starts_with(name, "enumerate(DataLoader)");
-}
-
-// The times of a process's marks with this text, in order.
-std::vector<Time> times_of(const Process& process, const Strings& strings, std::string_view text) {
-  std::vector<Time> times;
-  for (const Mark& mark : process.marks) {
-    if (strings[mark.name] == text) {
-      times.push_back(mark.time);
-    }
-  }
-  std::sort(times.begin(), times.end());
-  return times;
-}
-
-Time first_from(const std::vector<Time>& times, Time start) {
-  const auto found = std::lower_bound(times.begin(), times.end(), start);
-  return found != times.end() ? *found : kLatest + 1;
-}
 
 Spans find_windows(const Timeline& timeline, const std::vector<Index>& processes) {
   std::vector<Span> windows;
   for (const Index index : processes) {
     const Process& process = timeline.processes[index];
-    // A rank that waits for the others keeps its range open, and marks where its own window ends.
-    const auto ends = times_of(process, timeline.strings, "capture end");
     for (const Range& range : process.ranges) {
-      if (range.role == Role::kWindow && range.start <= process.recording_end) {
-        windows.push_back({range.start, std::min(range.end, first_from(ends, range.start))});
+      if (range.role != Role::kWindow || range.start > process.recording_end) {
+        continue;
+      }
+      // A rank that waits for the others keeps its range open, and marks where its own window ends.
+      Span& window = windows.emplace_back(Span{range.start, range.end});
+      for (const Mark& mark : process.marks) {
+        if (mark.time >= range.start && timeline.strings[mark.name] == format::kCaptureEndMark) {
+          window.end = std::min(window.end, mark.time);
+        }
       }
     }
   }
   return Spans(std::move(windows));
 }
 
-// The first step may have been widened to before the window that it opened.
-bool is_cut_by(const Spans& window, const Range& step) {
-  return step.number == 0U ? !window.contains(step.end)
-                           : window.overlap({step.start, step.end}) < step.end - step.start;
-}
-
-// Sorts the steps of one process into complete and incomplete ones.
-class Steps {
- public:
-  Steps(const Process& process, const Strings& strings, const Spans& window)
-      : process_(process), strings_(strings) {
-    const auto incomplete = times_of(process, strings, "incomplete");
-    const auto interrupted = times_of(process, strings, "interrupted");
-    const auto compiled = times_of(process, strings, "compiled");
-    std::vector<const Range*> in_doubt;
-    bool has_open_step = false;
-    for (const Range& step : process.ranges) {
-      if (step.role != Role::kStep) {
-        continue;
-      }
-      if (!step.closed || step.end == process.recording_end) {
-        has_open_step = true;
-      } else if (is_cut_by(window, step) || first_from(incomplete, step.start) <= step.end) {
-        leave_out(window.clip({step.start, step.end}));
-      } else if (first_from(compiled, step.start) <= step.end) {
-        incomplete_.push_back({step.start, step.end});
-        ++compiling_;
-      } else {
-        (first_from(interrupted, step.start) <= step.end ? in_doubt : complete_).push_back(&step);
-      }
-    }
-    settle(in_doubt);
-    if (has_open_step) {
-      leave_out(window.clip({last_end() + 1, kLatest}));
-    }
-  }
-
-  // Recording began in the middle of the loop, as with nsys --delay: the first step has no range.
-  void leave_out_head() {
-    const auto first = std::find_if(process_.ranges.begin(), process_.ranges.end(),
-                                    [](const Range& range) { return range.role == Role::kStep; });
-    if (first != process_.ranges.end() && first->closed && first->number.value_or(0) > 0) {
-      leave_out({kEarliest, with_wait(*first).start - 1});
-    }
-  }
-
-  [[nodiscard]] const std::vector<const Range*>& complete() const { return complete_; }
-  [[nodiscard]] const std::vector<Span>& incomplete() const { return incomplete_; }
-  [[nodiscard]] std::size_t compiling() const { return compiling_; }
-  [[nodiscard]] std::size_t worth_a_note() const { return worth_a_note_; }
-
- private:
-  // The step, from the start of the wait for data between it and the step before.
-  [[nodiscard]] Span with_wait(const Range& step) const {
-    const Range* wait = nullptr;
-    for (const Range* range = &step; range != process_.ranges.data();) {
-      --range;
-      if (range->thread != step.thread || !range->closed) {
-        continue;
-      }
-      if (range->role == Role::kStep) {
-        wait = wait != nullptr && wait->start >= range->end ? wait : nullptr;
-        break;
-      }
-      if (wait == nullptr && is_loop_data(*range, strings_)) {
-        wait = range;
-      }
-    }
-    return {wait != nullptr ? wait->start : step.start, step.end};
-  }
-
-  // How many ranges open in the span, steps and waits aside.
-  [[nodiscard]] std::size_t size_of(Span span) const {
-    const auto& ranges = process_.ranges;
-    auto range = std::partition_point(ranges.begin(), ranges.end(),
-                                      [span](const Range& r) { return r.start < span.start; });
-    std::size_t size = 0;
-    for (; range != ranges.end() && range->start <= span.end; ++range) {
-      size +=
-          range->closed && range->role != Role::kStep && !is_loop_data(*range, strings_) ? 1 : 0;
-    }
-    return size;
-  }
-
-  [[nodiscard]] Time last_end() const {
-    Time end = kEarliest;
-    for (const Range* step : complete_) {
-      end = std::max(end, step->end);
-    }
-    return end;
-  }
-
-  void leave_out(Span span) {
-    incomplete_.push_back(span);
-    worth_a_note_ += size_of(span) > 0 ? 1 : 0;
-  }
-
-  // A `break` may come before or after a step's work. The step counts if it did as much as another.
-  void settle(const std::vector<const Range*>& in_doubt) {
-    if (in_doubt.empty()) {
-      return;
-    }
-    std::unordered_map<Index, std::size_t> smallest;
-    for (const Range* step : complete_) {
-      const std::size_t size = size_of({step->start, step->end});
-      auto& least = smallest.try_emplace(step->name, size).first->second;
-      least = std::min(least, size);
-    }
-    for (const Range* step : in_doubt) {
-      if (size_of({step->start, step->end}) >= smallest[step->name]) {
-        complete_.push_back(step);
-      } else {
-        incomplete_.push_back(with_wait(*step));
-        ++worth_a_note_;
-      }
-    }
-  }
-
-  const Process& process_;
-  const Strings& strings_;
-  std::vector<const Range*> complete_;
-  std::vector<Span> incomplete_;
-  std::size_t worth_a_note_ = 0;
-  std::size_t compiling_ = 0;
-};
-
-// Training and validation may both have steps. Figures are per step of the kind that takes longest.
-std::vector<Time> ends_of_main_steps(const std::vector<Range>& ranges) {
-  std::map<Index, Time> totals;
-  for (const Range& range : ranges) {
-    if (range.role == Role::kStep) {
-      totals[range.name] += range.end - range.start;
-    }
-  }
-  const auto longest = std::max_element(totals.begin(), totals.end(),
-                                        [](auto a, auto b) { return a.second < b.second; });
-  std::vector<Time> ends;
-  for (const Range& range : ranges) {
-    if (range.role == Role::kStep && range.name == longest->first) {
-      ends.push_back(range.end);
-    }
-  }
-  std::sort(ends.begin(), ends.end());
-  return ends;
+// Where a step and a range that was cut to fit it are equally long, the step is the outer one.
+bool comes_first(const Range& a, const Range& b) {
+  return a.start != b.start || a.end != b.end ? opens_before(a, b) : !a.is_cut && b.is_cut;
 }
 
 class CoverageChooser {
  public:
   CoverageChooser(const Timeline& timeline, const std::vector<Index>& processes, bool whole)
-      : timeline_(timeline), whole_(whole) {
+      : timeline_(timeline), processes_(processes), whole_(whole) {
     window_ = whole ? Spans() : find_windows(timeline, processes);
     has_window_ = !window_.empty();
     if (!has_window_) {
       window_ = Spans({{kEarliest, kLatest}});
     }
-    for (const Index index : processes) {
-      add(timeline.processes[index]);
-    }
   }
 
-  Coverage finish() {
+  Coverage choose() {
+    for (const Index index : processes_) {
+      add_steps(index);
+    }
+    rank_.finish();
+    for (auto* maps : {&by_thread_, &by_process_}) {
+      for (auto& [index, map] : *maps) {
+        map.finish();
+      }
+    }
+    for (const Index index : processes_) {
+      add_ranges(index);
+      add_work(index);
+    }
     auto& ranges = coverage_.ranges;
-    if (!std::is_sorted(ranges.begin(), ranges.end(), opens_before)) {
-      std::stable_sort(ranges.begin(), ranges.end(), opens_before);
+    const auto is_dropped = [this](const Range& range) {
+      return long_names_.count(range.name) > 0;
+    };
+    if (!long_names_.empty()) {
+      ranges.erase(std::remove_if(ranges.begin(), ranges.end(), is_dropped), ranges.end());
+    }
+    if (!std::is_sorted(ranges.begin(), ranges.end(), comes_first)) {
+      std::stable_sort(ranges.begin(), ranges.end(), comes_first);
     }
     std::sort(coverage_.work.begin(), coverage_.work.end(),
               [](const Work& a, const Work& b) { return a.launch.time < b.launch.time; });
-    coverage_.step_ends = ends_of_main_steps(ranges);
-    std::vector<Span> steps;
-    std::vector<Span> waits;
-    for (const Range& range : ranges) {
-      if (range.role == Role::kStep || is_loop_data(range, timeline_.strings)) {
-        steps.push_back({range.start, range.end});
-      }
-      if (timeline_.threads[range.thread].is_caller && is_data_wait(range, timeline_.strings)) {
-        waits.push_back({range.start, range.end});
-      }
-    }
-    coverage_.steps = coverage_.step_ends.empty() ? Spans() : Spans(std::move(steps));
-    coverage_.data_waits = Spans(std::move(waits));
     return std::move(coverage_);
   }
 
  private:
-  void add(const Process& process) {
-    Steps steps(process, timeline_.strings, window_);
-    if (!has_window_) {
-      steps.leave_out_head();
+  void add_steps(Index process) {
+    const ProcessSteps steps =
+        read_steps(timeline_.processes[process], timeline_.strings, window_, has_window_, whole_);
+    coverage_.left_out.incomplete_steps += steps.incomplete;
+    coverage_.left_out.compiling_steps += steps.compiling;
+    for (const CompleteStep& step : steps.complete) {
+      auto& kinds = coverage_.kinds;
+      const auto [kind, is_new] = kinds_.try_emplace(step.kind, static_cast<Index>(kinds.size()));
+      if (is_new) {
+        kinds.push_back({step.kind, step.is_found});
+      }
+      ++kinds[kind->second].steps;
+      for (const StepPart& part : step.parts) {
+        const auto index = static_cast<Index>(coverage_.parts.size());
+        coverage_.parts.push_back({part.span, part.range->thread, coverage_.steps, kind->second});
+        for (StepMap* map : {&rank_, &by_process_[process], &by_thread_[part.range->thread]}) {
+          map->add(part.span, index);
+        }
+        parts_by_range_[part.range] = {index, &part != step.parts.data()};
+      }
+      ++coverage_.steps;
     }
-    std::vector<Span> spans;
-    for (const Range* step : steps.complete()) {
-      spans.push_back({step->start, step->end});
-    }
-    const Spans complete(std::move(spans));
     // With no complete step, what an incomplete one holds is all there is to show.
-    const bool keep_all = whole_ || complete.empty();
-    const Spans incomplete(keep_all ? std::vector<Span>() : steps.incomplete());
-    LeftOut& left_out = coverage_.left_out;
-    left_out.incomplete_steps += whole_ ? 0 : steps.worth_a_note();
-    left_out.compiling_steps += whole_ ? 0 : steps.compiling();
-    // A step on another thread may be complete meanwhile.
-    const auto is_left_out = [&](Time time) {
-      return incomplete.contains(time) && !complete.contains(time);
-    };
-    const std::unordered_set<const Range*> counted(steps.complete().begin(),
-                                                   steps.complete().end());
-
-    for (const Range& range : process.ranges) {
-      const bool is_step = range.role == Role::kStep;
-      const Span span = window_.clip({range.start, range.end});
-      if (range.role == Role::kWindow || range.role == Role::kEpoch) {
-        continue;  // not rows: a window that crosses epochs must give the same tree as any other
-      }
-      if (!range.closed) {
-        left_out.unclosed_ranges += is_step ? 0 : 1;
-      } else if (span.start > span.end) {
-        ++left_out.ranges_outside_window;
-      } else if (is_step ? whole_ || counted.count(&range) > 0 : !is_left_out(span.start)) {
-        Range& kept = coverage_.ranges.emplace_back(range);
-        kept.start = span.start;
-        kept.end = span.end;
+    for (const auto& [span, thread] : steps.left_out) {
+      if (!steps.complete.empty()) {
+        by_process_[process].add(span, kNone);
+        by_thread_[thread].add(span, kNone);
       }
     }
-    add_work(process, is_left_out);
   }
 
-  template <typename Predicate>
-  void add_work(const Process& process, Predicate is_left_out) {
-    for (const Work& work : process.work) {
-      if (window_.contains(work.launch.time) && !is_left_out(work.launch.time)) {
-        coverage_.work.push_back(work);
+  // A thread with no steps of its own, such as autograd's, works for those that have. So does a
+  // process with none, such as a DataLoader's worker.
+  [[nodiscard]] const StepMap& map_for(Index process, Index thread) const {
+    if (const auto own = by_thread_.find(thread); own != by_thread_.end()) {
+      return own->second;
+    }
+    const auto found = by_process_.find(process);
+    return found != by_process_.end() ? found->second : rank_;
+  }
+
+  [[nodiscard]] Index part_at(const StepMap& map, Time time) const {
+    return (map.has_steps() ? map : rank_).part_at(time);
+  }
+
+  void add_ranges(Index process) {
+    LeftOut& left_out = coverage_.left_out;
+    for (const Range& range : timeline_.processes[process].ranges) {
+      const Span span = window_.clip({range.start, range.end});
+      if (range.role == Role::kWindow || range.role == Role::kNoRow) {
+        continue;
+      }
+      if (!range.closed) {
+        // The ranges that were open as the window closed are no fault of the script's.
+        left_out.unclosed_ranges += range.role == Role::kStep || has_window_ ? 0 : 1;
+      } else if (span.start > span.end) {
+        ++left_out.ranges_outside_window;
+      } else if (range.role != Role::kStep) {
+        add_range(range, span, map_for(process, range.thread));
+      } else if (const auto found = parts_by_range_.find(&range); found != parts_by_range_.end()) {
+        const auto [part, is_continued] = found->second;
+        keep(range, coverage_.parts[part].span, part).is_continued = is_continued;
+      }
+    }
+  }
+
+  Range& keep(const Range& range, Span span, Index part) {
+    Range& kept = coverage_.ranges.emplace_back(range);
+    kept.start = span.start;
+    kept.end = span.end;
+    kept.part = part;
+    if (part != kNone && is_backward(range)) {
+      coverage_.kinds[coverage_.kind_of(part)].has_backward = true;
+    }
+    return kept;
+  }
+
+  void add_range(const Range& range, Span span, const StepMap& map) {
+    const StepMap::Entry* first = map.around(span.start);
+    if (first != nullptr && span.end <= first->span.end) {
+      keep(range, span, first->part);
+      return;
+    }
+    const auto steps =
+        by_thread_.count(range.thread) > 0 ? map.within(span) : std::vector<StepMap::Entry>();
+    const auto is_complete = [](const StepMap::Entry& step) { return step.part != kNone; };
+    const auto is_crossed = [&](const StepMap::Entry& step) {
+      return is_complete(step) && (step.span.start < span.start || span.end < step.span.end);
+    };
+    if (std::any_of(steps.begin(), steps.end(), is_crossed)) {
+      cut_to_fit(range, span, steps);
+    } else if (std::any_of(steps.begin(), steps.end(), is_complete)) {
+      cut_between_kinds(range, span, steps);
+    } else if (!map.is_left_out(span.start)) {
+      keep(range, span, part_at(map, span.start));
+    }
+  }
+
+  // A step ends with the optimizer, which may be inside the script's range for that iteration. Each
+  // step gets its piece of such a range, so that all that is inside the range stays there.
+  void cut_to_fit(const Range& range, Span span, const std::vector<StepMap::Entry>& steps) {
+    const auto piece_in = [span](const StepMap::Entry& step) {
+      return Span{std::max(span.start, step.span.start), std::min(span.end, step.span.end)};
+    };
+    const auto length_in = [&](const StepMap::Entry& step) {
+      return piece_in(step).end - piece_in(step).start;
+    };
+    std::unordered_set<Index> kinds_held;
+    for (const auto& step : steps) {
+      const bool is_held = step.part != kNone && length_in(step) == step.span.end - step.span.start;
+      // A range such as an epoch is missing from some steps, if it began before the window. As a
+      // row it would split the tree in two.
+      if (is_held && !kinds_held.insert(coverage_.kind_of(step.part)).second) {
+        long_names_.insert(range.name);
+        return;
+      }
+    }
+    const auto longest = std::max_element(
+        steps.begin(), steps.end(), [&](auto& a, auto& b) { return length_in(a) < length_in(b); });
+    for (const auto& step : steps) {
+      if (step.part != kNone) {
+        Range& piece = keep(range, piece_in(step), step.part);
+        piece.is_cut = true;
+        piece.is_continued = &step != &*longest;
+      }
+    }
+  }
+
+  // A range around whole steps stays around them, with a piece for each run of steps of one kind.
+  void cut_between_kinds(const Range& range, Span span, const std::vector<StepMap::Entry>& steps) {
+    const auto kind_of = [this](const StepMap::Entry& step) {
+      return step.part != kNone ? coverage_.kind_of(step.part) : kNone;
+    };
+    bool is_continued = false;
+    for (auto step = steps.begin(); step != steps.end(); ++step) {
+      const bool is_last = std::next(step) == steps.end();
+      if (!is_last && kind_of(*std::next(step)) == kind_of(*step)) {
+        continue;
+      }
+      const Time end = is_last ? span.end : std::min(span.end, step->span.end);
+      if (step->part != kNone && span.start < end) {
+        keep(range, {span.start, end}, step->part).is_continued = std::exchange(is_continued, true);
+      }
+      span.start = std::max(span.start, end);
+    }
+  }
+
+  void add_work(Index process) {
+    for (const Work& work : timeline_.processes[process].work) {
+      const auto [time, thread] = work.launch;
+      const StepMap& map = map_for(process, thread);
+      if (window_.contains(time) && !map.is_left_out(time)) {
+        coverage_.work.emplace_back(work).part = part_at(map, time);
       } else {
-        coverage_.left_out.gpu += work.end - work.start;
+        coverage_.left_out.work.push_back(work);
       }
     }
   }
 
   const Timeline& timeline_;
+  const std::vector<Index>& processes_;
   bool whole_;
   bool has_window_ = false;
   Spans window_;
+  StepMap rank_;
+  std::unordered_map<Index, StepMap> by_process_;
+  std::unordered_map<Index, StepMap> by_thread_;
+  std::unordered_map<Index, Index> kinds_;  // by name
+  // For the first range of each part: the part, and whether its step has an earlier one.
+  std::unordered_map<const Range*, std::pair<Index, bool>> parts_by_range_;
+  std::unordered_set<Index> long_names_;
   Coverage coverage_;
 };
 
@@ -302,7 +257,7 @@ class CoverageChooser {
 
 Coverage choose_coverage(const Timeline& timeline, const std::vector<Index>& processes,
                          bool whole) {
-  return CoverageChooser(timeline, processes, whole).finish();
+  return CoverageChooser(timeline, processes, whole).choose();
 }
 
 }  // namespace torch_nvtx::report

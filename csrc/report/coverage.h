@@ -1,5 +1,5 @@
-// Chooses the part of a rank's events that a report covers: its capture window, less the steps
-// that are incomplete.
+// Chooses the part of a rank's events that a report covers, and gives each to its step: the capture
+// window, less the steps that are incomplete.
 #pragma once
 
 #include <cstddef>
@@ -15,16 +15,34 @@ struct LeftOut {
   std::size_t compiling_steps = 0;
   std::size_t unclosed_ranges = 0;
   std::size_t ranges_outside_window = 0;
-  Time gpu = 0;
+  std::vector<Work> work;
+};
+
+struct StepKind {
+  Index name;
+  bool is_found;
+  bool has_backward = false;
+  std::size_t steps = 0;
+};
+
+struct CoveredPart {
+  Span span;
+  Index thread;
+  Index step;  // numbered through the rank
+  Index kind;  // in Coverage::kinds
 };
 
 struct Coverage {
   std::vector<Range> ranges;  // in the order that they open
   std::vector<Work> work;     // in the order of launch
-  std::vector<Time> step_ends;
-  Spans steps;       // with their waits for data
-  Spans data_waits;  // of the loop, or ranges that are named like one
+  std::vector<StepKind> kinds;
+  std::vector<CoveredPart> parts;  // of the complete steps
+  Index steps = 0;
   LeftOut left_out;
+
+  // With no steps, all is in one step of one kind.
+  [[nodiscard]] Index kind_of(Index part) const { return part != kNone ? parts[part].kind : 0; }
+  [[nodiscard]] Index step_of(Index part) const { return part != kNone ? parts[part].step : 0; }
 };
 
 // The processes must have been classified. With `whole`, only unclosed ranges are left out.

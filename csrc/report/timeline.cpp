@@ -124,7 +124,11 @@ void Timeline::add_mark(const Event& event) {
   const Index thread = thread_of(event.thread);
   Process& process = processes[threads[thread].process];
   if (strings[domain_of(process, event.domain)] == format::kLoopDomain && is_time(event.start)) {
-    process.marks.push_back({event.start, thread, strings.intern(event.text)});
+    const std::string_view prefix = format::kKindMark;
+    const Index kind =
+        starts_with(event.text, prefix) ? strings.intern(event.text.substr(prefix.size())) : kNone;
+    process.marks.push_back(
+        {event.start, thread, strings.intern(event.text), kind, event.payload.value_or(0)});
   }
 }
 

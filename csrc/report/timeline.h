@@ -48,7 +48,7 @@ enum class Role : std::uint8_t {
   kStep,
   kCommunication,
   kWindow,
-  kEpoch,
+  kNoRow,  // such as an epoch: a window that crosses two must give the same tree as any other
 };
 
 struct Range {
@@ -59,9 +59,12 @@ struct Range {
   Index name = 0;
   Index domain = 0;
   std::uint32_t category = 0;
+  Index part = kNone;  // of a step, once the coverage has been chosen
   Role role = Role::kPlain;
   bool closed = true;
-  bool in_backward = false;  // inside an engine or gradient range
+  bool in_backward = false;   // inside an engine or gradient range
+  bool is_cut = false;        // to fit into a step
+  bool is_continued = false;  // another piece of the same range counts as its call
 };
 
 inline bool is_paired(const Range& range) {
@@ -73,6 +76,8 @@ struct Mark {
   Time time;
   Index thread;
   Index name;
+  Index kind;              // the name of a kind of step, if the mark states one
+  std::uint64_t distance;  // the payload
 };
 
 struct Launch {
@@ -87,6 +92,10 @@ struct Work {
   Index name = 0;
   Launch launch;
   Index capture = kNone;  // in its process, if it is a node of a replayed graph
+  Index part = kNone;     // of a step, once the coverage has been chosen
+  std::int64_t device = 0;
+  std::int64_t stream = 0;
+  bool is_copy = false;  // or a memset
 };
 
 // Where a graph's node was recorded.
@@ -104,8 +113,9 @@ struct GraphNode {
 struct Thread {
   Index process = 0;
   bool is_main = false;
-  bool is_autograd = false;  // one of the engine's own
-  bool is_caller = false;    // its ranges get what the engine's threads launch meanwhile
+  bool is_autograd = false;   // one of the engine's own
+  bool is_assistant = false;  // runs layers for a thread that has steps, as DataParallel's do
+  bool is_caller = false;     // its ranges get what those two kinds of thread launch meanwhile
 };
 
 struct Process {
