@@ -57,7 +57,7 @@ setup(
             "python/blocks.cpp",
             "python/message_cache.cpp",
         ),
-        extension("report._match", "report/*.cpp", "python/report_module.cpp"),
+        extension("report._match", "report/*.cpp", "python/report_*.cpp"),
         # Loaded by NVTX, never imported.
         extension("record._recorder", "recorder/*.cpp"),
     ],

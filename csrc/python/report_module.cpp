@@ -3,24 +3,19 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <algorithm>
-#include <cmath>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include "report/attribute.h"
+#include "python/report_results.h"
 #include "report/classify.h"
 #include "report/graphs.h"
-#include "report/idle.h"
 
 namespace py = pybind11;
-using namespace pybind11::literals;
 
 namespace torch_nvtx::report {
 namespace {
 
-constexpr std::size_t kTopKernels = 10;
 constexpr std::int64_t kMark = 34;  // nsys's event type
 
 class Fields {
@@ -115,8 +110,14 @@ class Matcher {
 
   void add_work(const py::list& rows) {
     for (const py::handle row : rows) {
-      const Fields fields(row, 6);
-      const Work work{fields.or_zero(2), fields.or_zero(3), name(fields, 4), {}, kNone};
+      const Fields fields(row, 9);
+      Work work;
+      work.start = fields.or_zero(2);
+      work.end = fields.or_zero(3);
+      work.name = name(fields, 4);
+      work.device = fields.or_zero(6);
+      work.stream = fields.or_zero(7);
+      work.is_copy = fields.or_zero(8) != 0;
       timeline_.add_work(fields.id(0), fields.number(1), work, fields.number(5));
     }
   }
@@ -140,36 +141,7 @@ class Matcher {
         throw py::index_error("no such process");
       }
     }
-    const Coverage coverage = choose_coverage(timeline_, processes, whole);
-    const auto is_operator = [](const Range& range) {
-      return range.role == Role::kOperator || range.role == Role::kEngine;
-    };
-    operators |= std::all_of(coverage.ranges.begin(), coverage.ranges.end(), is_operator);
-    const Attribution found = attribute(timeline_, coverage, operators);
-    const Idle idle = measure_idle(coverage);
-    const std::size_t steps = coverage.step_ends.size();
-
-    py::list rows;
-    for (const Row& row : found.tree.rows) {
-      py::list cells;
-      for (const Cell& cell : row.cells) {
-        cells.append(cell.ran ? py::object(describe(cell, steps)) : py::none());
-      }
-      const auto parent = row.parent == kNone ? std::nullopt : std::optional(row.parent);
-      rows.append(py::make_tuple(parent, decoded(row.domain), decoded(row.name), cells));
-    }
-    const LeftOut& left_out = coverage.left_out;
-    return py::dict("rows"_a = rows, "steps"_a = steps, "wall"_a = idle.wall,
-                    "everything"_a = describe(found.everything, steps),
-                    "unattributed"_a = describe(found.unattributed, steps),
-                    "watched"_a = idle.watched, "idle"_a = idle.total,
-                    "idle_for_data"_a = idle.for_data, "idle_for_launches"_a = idle.for_launches,
-                    "incomplete_steps"_a = left_out.incomplete_steps,
-                    "compiling_steps"_a = left_out.compiling_steps,
-                    "has_unmapped_nodes"_a = found.has_unmapped_nodes,
-                    "unclosed_ranges"_a = left_out.unclosed_ranges,
-                    "ranges_outside_window"_a = left_out.ranges_outside_window,
-                    "gpu_left_out"_a = left_out.gpu);
+    return match_rank(timeline_, processes, operators, whole);
   }
 
  private:
@@ -191,31 +163,6 @@ class Matcher {
   Index name(const Fields& fields, Py_ssize_t index) {
     const Index found = listed(fields, index);
     return found != kNone ? found : timeline_.strings.intern(text(fields, index));
-  }
-
-  [[nodiscard]] py::object decoded(Index index) const {
-    return py::bytes(timeline_.strings[index]).attr("decode")("utf-8", "replace");
-  }
-
-  static py::tuple describe(const Measure& measure, std::size_t steps) {
-    const auto deviation =
-        steps > 1 ? std::optional(std::llround(measure.deviation(steps))) : std::nullopt;
-    return py::make_tuple(measure.total(), measure.own, measure.communication,
-                          measure.own_communication, deviation);
-  }
-
-  [[nodiscard]] py::tuple describe(const Cell& cell, std::size_t steps) const {
-    std::vector<std::pair<Index, Kernel>> kernels(cell.kernels.begin(), cell.kernels.end());
-    std::sort(kernels.begin(), kernels.end(), [](const auto& a, const auto& b) {
-      return a.second.time != b.second.time ? a.second.time > b.second.time : a.first < b.first;
-    });
-    kernels.resize(std::min(kernels.size(), kTopKernels));
-    py::list top;
-    for (const auto& [index, kernel] : kernels) {
-      top.append(py::make_tuple(decoded(index), kernel.calls, kernel.time));
-    }
-    return py::make_tuple(cell.calls, describe(cell.cpu, steps), describe(cell.gpu, steps),
-                          cell.gpu_ops, top);
   }
 
   Timeline timeline_;

@@ -1,8 +1,10 @@
 #include "report/attribute.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <unordered_map>
 #include <utility>
@@ -14,8 +16,14 @@
 namespace torch_nvtx::report {
 namespace {
 
-bool is_collective(const std::string& kernel) {
-  return starts_with(kernel, "nccl") || starts_with(kernel, "void nccl");
+// Those of NCCL and RCCL, and of libraries that move data between GPUs with kernels of their own.
+bool is_collective(std::string_view kernel) {
+  constexpr std::array<std::string_view, 8> kMarks{
+      "nccl",     "rccl",      "nvshmem",     "cross_device_reduce",
+      "multimem", "_shot_all", "userbuffers", "deep_ep::"};
+  return std::any_of(kMarks.begin(), kMarks.end(), [kernel](std::string_view mark) {
+    return kernel.find(mark) != std::string_view::npos;
+  });
 }
 
 Phase phase_of(const Range& paired) {
@@ -69,15 +77,12 @@ class Sweep {
   }
 
  private:
-  Cell& cell_of(const Open& open) { return result_.tree.rows[open.row].cells.at(open.phase); }
   ProcessState& process_of(Index thread) { return processes_[timeline_.threads[thread].process]; }
 
-  // What happens between two steps belongs to the later one.
-  void reach(Time time) {
-    const auto& ends = coverage_.step_ends;
-    while (step_ + 1 < ends.size() && ends[step_] <= time) {
-      ++step_;
-    }
+  // Call it once the row and the phase are known.
+  Cell& find_cell(Open& open) {
+    auto& cells = result_.tree.rows[open.row].phases.at(open.phase);
+    return *(open.cell = &cells[coverage_.kind_of(open.part)]);
   }
 
   // Closes the thread's ranges that end before `time`, and books its own CPU time up to then.
@@ -104,20 +109,20 @@ class Sweep {
     // A caller only waits while the engine's threads run layers, and those book that time.
     const bool may_wait = timeline_.threads[thread].is_caller && communication == 0;
     const Time waited = may_wait ? process_of(thread).engine_busy.overlap(span) : 0;
-    Measure& cpu = cell_of(state.open.back()).cpu;
+    Measure& cpu = state.open.back().cell->cpu;
     cpu.own += span.end - span.start - waited;
     cpu.own_communication += communication;
     for (const Open& open : state.open) {
       if (communication > 0 && open.paused_until < span.end) {
-        cell_of(open).cpu.communication += communication;
+        open.cell->cpu.communication += communication;
       }
     }
   }
 
-  // Calls `visit` with each range that waits, at `time`, for the engine's thread `thread`.
+  // Calls `visit` with each range that waits, at `time`, for `thread` to do its work.
   template <typename Visit>
   void for_each_caller_range(Index thread, Time time, Visit visit) {
-    if (!timeline_.threads[thread].is_autograd) {
+    if (!timeline_.threads[thread].is_autograd && !timeline_.threads[thread].is_assistant) {
       return;
     }
     for (const Index caller : process_of(thread).callers) {
@@ -130,9 +135,7 @@ class Sweep {
   }
 
   std::optional<Open> parent_of(const Range& range, const ThreadState& state) {
-    const auto holds = [&range](const Open& open) {
-      return open.end >= range.end && !open.leaves_its_step;
-    };
+    const auto holds = [&range](const Open& open) { return open.end >= range.end; };
     if (const auto found = std::find_if(state.open.rbegin(), state.open.rend(), holds);
         found != state.open.rend()) {
       return *found;
@@ -149,7 +152,6 @@ class Sweep {
 
   void enter(Index index) {
     const Range& range = coverage_.ranges[index];
-    reach(range.start);
     ThreadState& state = advance(range.thread, range.start);
     if (range.role == Role::kCommunication) {
       state.communicating_until = std::max(state.communicating_until, range.end);
@@ -172,10 +174,6 @@ class Sweep {
     }
     if (is_row) {
       Open open = place(index, parent);
-      open.leaves_its_step = range.start < state.step_until && state.step_until < range.end;
-      if (range.role == Role::kStep) {
-        state.step_until = std::max(state.step_until, range.end);
-      }
       placed_[index].row = open.row;
       if (range.role == Role::kRecompute) {
         pause_gradients(open, state);
@@ -189,29 +187,29 @@ class Sweep {
     const Range& range = coverage_.ranges[index];
     Tree& tree = result_.tree;
     const Index above = parent ? parent->row : kNone;
-    Open open{range.start, range.end, kNone, kForward, index};
-    bool is_new = true;
+    Open open{range.start, range.end, kNone, kForward, index, range.part};
+    open.is_in_paired = is_paired(range) || (parent && parent->is_in_paired);
+    bool is_new = !range.is_continued;
     if (is_paired(range)) {
       PairedRange unpaired;
       PairedRange& call = range.number ? process_of(range.thread).calls[*range.number] : unpaired;
-      is_new = call.row == kNone;
-      if (is_new) {
+      if (call.row == kNone) {
         call.row = row_of_call(range, above);
       }
       open.row = call.row;
       open.phase = phase_of(range);
-      if (range.role == Role::kGradient) {
-        open.is_gradient = true;
-        is_new = !std::exchange(call.has_backward, true);
-      }
+      open.is_gradient = range.role == Role::kGradient;
+      is_new =
+          is_new && !std::exchange(open.is_gradient ? call.has_backward : call.has_forward, true);
     } else {
-      open.row = tree.child(above, range.domain, range.name);
-      // Operators and libraries' ranges take the phase that they run in.
-      const bool is_users =
-          range.role != Role::kOperator && timeline_.strings[range.domain].empty();
-      open.phase = parent && !is_users && range.role != Role::kStep ? parent->phase : kForward;
+      open.row = tree.child(above, range);
+      // Operators and libraries' ranges take the phase that they run in. Outside our own ranges,
+      // one in the default domain is the script's, and is `forward` as it was written.
+      const bool is_scripts = !open.is_in_paired && range.role != Role::kOperator &&
+                              timeline_.strings[range.domain].empty();
+      open.phase = parent && !is_scripts && range.role != Role::kStep ? parent->phase : kForward;
     }
-    cell_of(open).calls += is_new ? 1 : 0;
+    find_cell(open).calls += is_new ? 1 : 0;
     return open;
   }
 
@@ -229,7 +227,7 @@ class Sweep {
   Index remembered_child(const Range& range, Index above) {
     Tree& tree = result_.tree;
     const std::size_t rows = tree.rows.size();
-    const Index row = tree.child(above, range.domain, range.name);
+    const Index row = tree.child(above, range);
     if (tree.rows.size() > rows) {
       tree.remember(row);
     }
@@ -242,7 +240,7 @@ class Sweep {
       if (open.is_gradient && open.paused_until < recompute.end && open.end >= recompute.end &&
           !result_.tree.is_above(open.row, recompute.row)) {
         open.paused_until = recompute.end;
-        cell_of(open).cpu.add(recompute.start - recompute.end, step_);
+        open.cell->cpu.add(recompute.start - recompute.end, coverage_.step_of(open.part));
       }
     }
   }
@@ -263,8 +261,8 @@ class Sweep {
       chain.push_back(index);
     }
     std::for_each(chain.rbegin(), chain.rend(), [&](Index index) {
-      const Open open{engine.start, engine.end, placed_[index].row, kBackward, kNone};
-      cell_of(open).calls += std::exchange(placed_[index].has_backward, true) ? 0 : 1;
+      Open open{engine.start, engine.end, placed_[index].row, kBackward, kNone, engine.part};
+      find_cell(open).calls += std::exchange(placed_[index].has_backward, true) ? 0 : 1;
       push(open, state);
     });
   }
@@ -274,9 +272,7 @@ class Sweep {
       throw BadProfile("a thread has more ranges open at once than the limit of " +
                        std::to_string(2 * kMaxNesting));
     }
-    Cell& cell = cell_of(open);
-    cell.ran = true;
-    cell.cpu.add(open.end - open.start, step_);
+    open.cell->cpu.add(open.end - open.start, coverage_.step_of(open.part));
     state.open.push_back(open);
   }
 
@@ -312,8 +308,7 @@ class Sweep {
         replayed_.erase(std::remove_if(replayed_.begin(), replayed_.end(), pauses),
                         replayed_.end());
       }
-      Cell& cell = cell_of(replayed_.emplace_back(Open{0, 0, above, phase, kNone}));
-      cell.ran = true;
+      Cell& cell = find_cell(replayed_.emplace_back(Open{0, 0, above, phase, kNone, work.part}));
       const auto call = std::make_tuple(above, phase, range.number.value_or(range.start));
       const auto [last, is_new] = last_replay_.try_emplace(call, work.launch.time);
       cell.calls +=
@@ -322,18 +317,26 @@ class Sweep {
     return replayed_;
   }
 
+  bool has_collective_name(const Work& work) {
+    const auto [known, is_new] = is_collective_.try_emplace(work.name);
+    return is_new ? known->second = is_collective(timeline_.strings[work.name]) : known->second;
+  }
+
   void launch(const Work& work) {
     const auto [time, thread] = work.launch;
-    reach(time);
     const Time duration = work.end - work.start;
-    bool communicates = is_collective(timeline_.strings[work.name]);
-    const auto count_in = [&](Cell& cell) {
-      cell.gpu.add(duration, step_);
-      cell.gpu.communication += communicates ? duration : 0;
-      ++cell.gpu_ops;
-      Kernel& kernel = cell.kernels[work.name];
+    bool communicates = has_collective_name(work);
+    const auto add_kernel = [&](Kernels& kernels) {
+      Kernel& kernel = kernels[work.name];
       ++kernel.calls;
       kernel.time += duration;
+    };
+    const auto count_in = [&](Cell& cell) {
+      cell.gpu.add(duration, coverage_.step_of(work.part));
+      cell.gpu.communication += communicates ? duration : 0;
+      cell.gpu_copies += work.is_copy ? duration : 0;
+      ++cell.gpu_ops;
+      add_kernel(cell.kernels);
     };
 
     const Open* innermost = nullptr;
@@ -341,28 +344,34 @@ class Sweep {
       const ThreadState& state = advance(thread, time);
       communicates |= state.communicating_until >= time;
       for_each_caller_range(thread, time, [&](const Open& open) {
-        count_in(cell_of(open));
+        count_in(*open.cell);
         innermost = innermost == nullptr || open.start >= innermost->start ? &open : innermost;
       });
       for (const Open& open : state.open) {
         if (open.paused_until < time) {
-          count_in(cell_of(open));
+          count_in(*open.cell);
         }
         innermost = &open;
       }
       for (const Open& open : replayed(work, state, innermost)) {
-        count_in(cell_of(open));
+        count_in(*open.cell);
         innermost = &open;
       }
     }
-    count_in(result_.everything);
+    const Index kind = coverage_.kind_of(innermost != nullptr ? innermost->part : work.part);
+    count_in(result_.everything[kind]);
     if (innermost == nullptr) {
-      count_in(result_.unattributed);
+      count_in(result_.unattributed[kind]);
       return;
     }
-    Measure& gpu = cell_of(*innermost).gpu;
-    gpu.own += duration;
-    gpu.own_communication += communicates ? duration : 0;
+    Cell& owner = *innermost->cell;
+    owner.gpu.own += duration;
+    add_kernel(owner.own_kernels);
+    if (communicates) {
+      owner.gpu.own_communication += duration;
+    } else if (innermost->phase == kForward && timeline_.threads[thread].is_autograd) {
+      owner.gpu_own_by_engine += duration;
+    }
   }
 
   const Timeline& timeline_;
@@ -373,7 +382,7 @@ class Sweep {
   std::unordered_map<Index, ProcessState> processes_;
   std::vector<Open> replayed_;
   std::map<std::tuple<Index, Phase, std::uint64_t>, Time> last_replay_;  // of each captured call
-  std::size_t step_ = 0;
+  std::unordered_map<Index, bool> is_collective_;                        // by the kernel's name
   Attribution result_;
 };
 

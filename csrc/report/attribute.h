@@ -9,8 +9,8 @@ namespace torch_nvtx::report {
 
 struct Attribution {
   Tree tree;
-  Cell everything;                  // all GPU work
-  Cell unattributed;                // launched in no range, or with no record of its launch
+  CellsByKind everything;           // all GPU work
+  CellsByKind unattributed;         // launched in no range, or with no record of its launch
   bool has_unmapped_nodes = false;  // replayed kernels whose capture shows no ranges
 };
 

@@ -8,6 +8,17 @@
 #include "report/tree.h"
 
 namespace torch_nvtx::report {
+namespace {
+
+// Layers, fused kernels, and parts of a step such as the optimizer.
+bool is_replayed(const Range& range, const Strings& strings) {
+  const std::string& domain = strings[range.domain];
+  const bool is_part_of_step = domain == format::kLoopDomain && range.role == Role::kPlain &&
+                               strings[range.name] != format::kBackwardRange;
+  return is_paired(range) || is_part_of_step || domain == format::kFusedDomain;
+}
+
+}  // namespace
 
 void find_captured_ranges(const Timeline& timeline, Process& process) {
   std::vector<Capture*> captures;
@@ -27,8 +38,7 @@ void find_captured_ranges(const Timeline& timeline, Process& process) {
   auto next = process.ranges.begin();
   for (Capture* capture : captures) {
     for (; next != process.ranges.end() && next->start <= capture->launch.time; ++next) {
-      const bool is_fused = timeline.strings[next->domain] == format::kFusedDomain;
-      if (!next->closed || !(is_paired(*next) || is_fused)) {
+      if (!next->closed || !is_replayed(*next, timeline.strings)) {
         continue;
       }
       auto& ranges = open[next->thread];

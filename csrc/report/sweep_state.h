@@ -17,21 +17,23 @@ struct Open {
   Index row;
   Phase phase;
   Index range;  // kNone where a `seq` stands in for a gradient range
+  Index part;   // of a step
+  Cell* cell = nullptr;
   bool is_gradient = false;
-  bool leaves_its_step = false;   // it is then nobody's parent, so that all steps get one tree
+  bool is_in_paired = false;      // it is a paired range, or lies in one
   Time paused_until = kEarliest;  // while another layer is recomputed inside it
 };
 
 struct ThreadState {
   std::vector<Open> open;  // by start
   Time now = kEarliest;
-  Time step_until = kEarliest;
   Time communicating_until = kEarliest;
   std::unordered_map<std::uint64_t, Index> creators;  // as in ProcessState, but during backward
 };
 
 struct PairedRange {
   Index row = kNone;
+  bool has_forward = false;
   bool has_backward = false;
 };
 

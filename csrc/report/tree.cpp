@@ -6,27 +6,58 @@
 
 namespace torch_nvtx::report {
 
-void Measure::add(Time time, std::size_t step) {
-  if (step != step_) {
-    squares_ += std::pow(static_cast<double>(std::exchange(in_step_, 0)), 2);
-    step_ = step;
+void Measure::add(Time time, Index step) {
+  if (by_step_.empty() || by_step_.back().first != step) {
+    by_step_.emplace_back(step, 0);
   }
-  in_step_ += time;
   if (__builtin_add_overflow(total_, time, &total_) || total_ > kLatest) {
     throw BadProfile("its times add up to more than 70 years");
   }
+  by_step_.back().second += time;
+}
+
+void Measure::add(const Measure& other) {
+  add(other.total_, kNone);
+  own += other.own;
+  communication += other.communication;
+  own_communication += other.own_communication;
 }
 
 double Measure::deviation(std::size_t steps) const {
-  const auto count = static_cast<double>(steps);
-  const double squares = squares_ + std::pow(static_cast<double>(in_step_), 2);
-  const double spread = squares - (std::pow(static_cast<double>(total_), 2) / count);
-  return std::sqrt(std::max(spread, 0.0) / (count - 1));
+  auto sums = by_step_;
+  std::sort(sums.begin(), sums.end());
+  const double mean = static_cast<double>(total_) / static_cast<double>(steps);
+  double squares = 0;
+  std::size_t absent = steps;
+  for (auto next = sums.begin(); next != sums.end(); absent -= absent > 0 ? 1 : 0) {
+    double sum = 0;
+    for (const Index step = next->first; next != sums.end() && next->first == step; ++next) {
+      sum += static_cast<double>(next->second);
+    }
+    squares += std::pow(sum - mean, 2);
+  }
+  squares += static_cast<double>(absent) * mean * mean;
+  return std::sqrt(squares / static_cast<double>(steps - 1));
 }
 
-Index Tree::child(Index parent, Index domain, Index name) {
+void Cell::add(const Cell& other) {
+  calls += other.calls;
+  gpu_ops += other.gpu_ops;
+  cpu.add(other.cpu);
+  gpu.add(other.gpu);
+  gpu_copies += other.gpu_copies;
+  gpu_own_by_engine += other.gpu_own_by_engine;
+  for (const auto list : {&Cell::kernels, &Cell::own_kernels}) {
+    for (const auto& [name, kernel] : other.*list) {
+      (this->*list)[name].calls += kernel.calls;
+      (this->*list)[name].time += kernel.time;
+    }
+  }
+}
+
+Index Tree::child(Index parent, const Range& range) {
   const auto [entry, is_new] =
-      children_.try_emplace({parent, domain, name}, static_cast<Index>(rows.size()));
+      children_.try_emplace({parent, range.domain, range.name}, static_cast<Index>(rows.size()));
   if (is_new) {
     const std::size_t depth = parent == kNone ? 1 : rows[parent].depth + 1;
     if (depth > kMaxNesting) {
@@ -36,7 +67,7 @@ Index Tree::child(Index parent, Index domain, Index name) {
       throw BadProfile("it has more rows than the limit of " + std::to_string(kMaxRows) +
                        "; keep counters out of range names");
     }
-    rows.push_back({parent, domain, name, depth, {}});
+    rows.push_back({parent, range.domain, range.name, range.role, depth, {}});
   }
   return entry->second;
 }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <tuple>
 #include <unordered_map>
@@ -25,8 +26,8 @@ class Measure {
   Time communication = 0;
   Time own_communication = 0;
 
-  // Steps must come in order.
-  void add(Time time, std::size_t step);
+  void add(Time time, Index step);
+  void add(const Measure& other);
 
   [[nodiscard]] Time total() const { return total_; }
   // The sample standard deviation of the sums per step.
@@ -34,9 +35,7 @@ class Measure {
 
  private:
   Time total_ = 0;
-  std::size_t step_ = 0;
-  Time in_step_ = 0;
-  double squares_ = 0;
+  std::vector<std::pair<Index, Time>> by_step_;  // a step repeats if threads took turns
 };
 
 struct Kernel {
@@ -44,28 +43,39 @@ struct Kernel {
   Time time = 0;
 };
 
+using Kernels = std::unordered_map<Index, Kernel>;  // by name
+
 struct Cell {
   std::uint64_t calls = 0;
   std::uint64_t gpu_ops = 0;
-  bool ran = false;
   Measure cpu;
   Measure gpu;
-  std::unordered_map<Index, Kernel> kernels;  // by name
+  Time gpu_copies = 0;
+  // Own compute that autograd's threads launched while this forward range waited for them.
+  Time gpu_own_by_engine = 0;
+  Kernels kernels;
+  Kernels own_kernels;
+
+  void add(const Cell& other);
 };
+
+// A kind of step in which the row never ran has no cell. Cells stay where they are.
+using CellsByKind = std::map<Index, Cell>;
 
 struct Row {
   Index parent;
   Index domain;
   Index name;
+  Role role;  // of its first range
   std::size_t depth;
-  std::array<Cell, 3> cells;
+  std::array<CellsByKind, 3> phases;
 };
 
 // A parent always comes before its children.
 class Tree {
  public:
   // Adds the row if need be. The parent of a root is kNone.
-  Index child(Index parent, Index domain, Index name);
+  Index child(Index parent, const Range& range);
 
   // Makes the row one that `nearest` can find.
   void remember(Index row);
@@ -75,7 +85,7 @@ class Tree {
 
   [[nodiscard]] bool is_above(Index ancestor, Index row) const;
 
-  std::vector<Row> rows;
+  std::deque<Row> rows;
 
  private:
   [[nodiscard]] std::size_t shared_depth(Index a, Index b) const;

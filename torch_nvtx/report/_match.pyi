@@ -1,11 +1,36 @@
 from collections.abc import Sequence
-from typing import Any, final
+from typing import Any, TypedDict, final
 
 TOP_KERNELS: int
 
 class BadProfile(Exception): ...
 
 _Rows = list[tuple[Any, ...]]
+
+# calls, CPU times, GPU times, GPU operations, kernels, own kernels, copies, own work of the engine
+MatchedCell = tuple[Any, ...]
+
+class Figures(TypedDict):
+    cells: dict[int, tuple[MatchedCell | None, ...]]  # for each row that ran, its three phases
+    everything: MatchedCell | None
+    unattributed: MatchedCell | None
+    step_ns: list[int]
+    wall: int
+    idle: int
+    idle_for_data: int
+    idle_for_launches: int
+    devices: list[tuple[int, int, int, int, int]]  # id, busy, idle, copying, streams
+
+class MatchedRank(TypedDict):
+    rows: list[tuple[int | None, str, str, bool]]  # parent, domain, name, is a plain range
+    all: Figures
+    kinds: list[tuple[str, bool, bool, Figures]]  # name, was found, has backward
+    incomplete_steps: int
+    compiling_steps: int
+    has_unmapped_nodes: bool
+    unclosed_ranges: int
+    ranges_outside_window: int
+    gpu_left_out: int
 
 @final
 class Matcher:
@@ -17,7 +42,7 @@ class Matcher:
     def add_events(self, rows: _Rows, /) -> None: ...
     def add_launches(self, rows: _Rows, /) -> None: ...  # thread, correlation, time
     def add_graph_nodes(self, rows: _Rows, /) -> None: ...  # thread, time, node, original node
-    # process, correlation, start, end, text, graph node
+    # process, correlation, start, end, text, graph node, device, stream, is a copy
     def add_work(self, rows: _Rows, /) -> None: ...
     def finish(self) -> list[tuple[int, int, int, bool]]: ...  # index, file, id, runs a model
-    def match(self, processes: Sequence[int], ops: bool, whole: bool, /) -> dict[str, Any]: ...
+    def match(self, processes: Sequence[int], ops: bool, whole: bool, /) -> MatchedRank: ...
