@@ -3,19 +3,22 @@
 from .. import _aliases
 from .._errors import Error
 from ._analysis.compare import Change, Diff, diff
-from ._model import Cell, Kernel, Rank, Report, Row
+from ._model import Cell, Device, Kernel, Kind, Rank, Report, Row, Split
 from ._readers.files import read
 from ._renderers.render import render
 
 __all__ = [
     "Cell",
     "Change",
+    "Device",
     "Diff",
     "Error",
     "Kernel",
+    "Kind",
     "Rank",
     "Report",
     "Row",
+    "Split",
     "diff",
     "read",
     "render",

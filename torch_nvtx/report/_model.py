@@ -1,8 +1,9 @@
 """The figures of a report. Their names are also the keys of the JSON format."""
 
+import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import MISSING, dataclass, field, fields
+from typing import TYPE_CHECKING, Literal
 
 FORMAT = 1
 
@@ -10,6 +11,24 @@ Phase = Literal["forward", "recompute", "backward"]
 PHASES: tuple[Phase, ...] = ("forward", "recompute", "backward")
 
 Clock = Literal["cpu", "gpu"]
+
+LAYER_DOMAINS = ("Forward", "Recompute", "Gradient")
+
+
+class Record:
+    """A field that is added later needs a default, which a pickle from before then reads as."""
+
+    __slots__ = ()
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            for each in fields(self):
+                if each.name == name and each.default_factory is not MISSING:
+                    return each.default_factory()
+                if each.name == name and each.default is not MISSING:
+                    return each.default
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +39,7 @@ class Kernel:
 
 
 @dataclass(slots=True)
-class Cell:
+class Cell(Record):
     """One phase of one row, summed over all steps. GPU fields are None if the profile has no GPU.
 
     `own` is the part outside any child, `comm` the part that is communication, and `sd` the
@@ -41,16 +60,40 @@ class Cell:
     gpu_ops: int | None
     share: float = 0.0
     kernels: list[Kernel] = field(default_factory=list)
+    own_kernels: list[Kernel] | None = None
+    gpu_copy_ns: int | None = None
 
     def _time(self, clock: Clock, part: str = "") -> int:
         return getattr(self, f"{clock}{part}_ns") or 0
 
-    def _compute(self, clock: Clock) -> int:
-        return self._time(clock) - self._time(clock, "_comm")
+
+@dataclass(slots=True)
+class Split(Record):
+    """A row's time on the report's clock, with its children's. Each nanosecond is in one part."""
+
+    forward_ns: int = 0
+    recompute_ns: int = 0
+    backward_ns: int = 0
+    comm_ns: int = 0
+    other_ns: int = 0
+
+    @property
+    def _parts(self) -> tuple[int, ...]:
+        return self.forward_ns, self.recompute_ns, self.backward_ns, self.comm_ns, self.other_ns
+
+    @property
+    def _total(self) -> int:
+        return sum(self._parts)
+
+    def __add__(self, other: "Split") -> "Split":
+        return Split(*map(operator.add, self._parts, other._parts))
+
+    def __sub__(self, other: "Split") -> "Split":
+        return Split(*map(operator.sub, self._parts, other._parts))
 
 
 @dataclass(slots=True)
-class Row:
+class Row(Record):
     """One rank's node of the range tree. A phase that never ran is None."""
 
     id: int
@@ -64,24 +107,46 @@ class Row:
     backward: Cell | None
     share: float = 0.0
     slowest_rank: int | None = None
+    split: Split | None = None
+    is_part_of_layer: bool = False  # a library's range inside a layer
+
+    @property
+    def _split(self) -> Split:
+        return self.split or Split()
+
+    @property
+    def _is_layer(self) -> bool:
+        return self.domain in LAYER_DOMAINS
+
+    @property
+    def _calls(self) -> int:
+        return max((cell.calls for _, cell in self._cells()), default=0)
 
     def _cells(self) -> Iterator[tuple[Phase, Cell]]:
         return ((phase, cell) for phase in PHASES if (cell := getattr(self, phase)) is not None)
-
-    def _shown(self, phase: str) -> Cell | None:
-        """A range around backward() is a `forward` in the data, which would mislead in a table."""
-        if self.name == "backward" and self.backward is None and self.recompute is None:
-            return self.forward if phase == "backward" else None
-        cell: Cell | None = getattr(self, phase)
-        return cell
 
     def _sum(self, clock: Clock, part: str = "") -> int:
         return sum(cell._time(clock, part) for _, cell in self._cells())
 
 
 @dataclass(slots=True)
-class Rank:
-    """`wall_ns` is the time in steps and their waits for data, or else the whole span."""
+class Device(Record):
+    """One GPU during a rank's steps. `copy_ns` is the part of `busy_ns` in which no kernel ran."""
+
+    id: int
+    name: str | None
+    busy_ns: int
+    idle_ns: int
+    copy_ns: int
+    streams: int
+
+
+@dataclass(slots=True)
+class Rank(Record):
+    """`wall_ns` is the time in steps and their waits for data, or else the whole span.
+
+    On a GPU, a step lasts until the last work that it launched has ended.
+    """
 
     rank: int
     steps: int
@@ -94,6 +159,9 @@ class Rank:
     gpu_idle_data_ns: int
     gpu_idle_launch_ns: int
     unattributed_kernels: list[Kernel] = field(default_factory=list)
+    rank_known: bool | None = None
+    step_ns: list[int] | None = None
+    devices: list[Device] | None = None
 
     def _per_step(self, time: float) -> float:
         return time / max(self.steps, 1)
@@ -104,7 +172,19 @@ class Rank:
 
 
 @dataclass(slots=True)
-class Report:
+class Kind(Record):
+    """The steps of one kind. Where it is the only one, its ranks and rows are the report's."""
+
+    name: str
+    steps: int
+    wall_ns: int
+    gpu_ns: int
+    ranks: list[Rank] | None = None
+    rows: list[Row] | None = None
+
+
+@dataclass(slots=True)
+class Report(Record):
     """A row's parent comes before it. `clock` is the one that shares and rankings use."""
 
     steps: int
@@ -115,3 +195,4 @@ class Report:
     ranks: list[Rank]
     rows: list[Row]
     view: str = "tree"
+    kinds: list[Kind] = field(default_factory=list)  # the main one first

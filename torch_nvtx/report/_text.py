@@ -22,8 +22,5 @@ def duration(nanoseconds: float) -> str:
     return f"{milliseconds(nanoseconds)} ms"
 
 
-def short_kernel(name: str) -> str:
-    """Without the namespaces and casts that make up most of a C++ template's name."""
-    return re.sub(
-        r"^void |(?<=[ <])void |(\w+|<unnamed>)::|\((int|bool|unsigned \w+)\)", "", name[:2000]
-    )
+def unit(clock: str, steps: int) -> str:
+    return f"{clock.upper()} ms {'per step' if steps else 'in all'}"

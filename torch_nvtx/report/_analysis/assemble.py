@@ -2,90 +2,169 @@
 
 import itertools
 from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from ..._errors import EmptyProfile
 from .._match import Matcher
-from .._model import Cell, Clock, Kernel, Rank, Report, Row
+from .._model import LAYER_DOMAINS, Cell, Clock, Device, Kernel, Rank, Report, Row
 from .._readers.facts import Facts
 from .._readers.source import FileContents, OnProgress
-from . import tree
+from . import kinds, split, tree
 from .notes import notes_about
+
+if TYPE_CHECKING:
+    from .._match import Figures, MatchedCell, MatchedRank
 
 
 @dataclass
-class _Group:
-    processes: list[int] = field(default_factory=list)
-    classes: dict[str, str] = field(default_factory=dict)
+class _Processes:
+    """Those of one rank."""
 
-    def add(self, process: int, facts: Facts) -> None:
-        self.processes.append(process)
+    is_rank_known: bool = True
+    indices: list[int] = field(default_factory=list)
+    classes: dict[str, str] = field(default_factory=dict)
+    device_name: str | None = None
+
+    def add(self, process: int, facts: Facts, file: FileContents) -> None:
+        self.indices.append(process)
         self.classes.update(facts.classes)
+        self.device_name = self.device_name or file.device_name
 
 
 def _group_by_rank(
     matcher: Matcher, files: list[FileContents], notes: list[str]
-) -> dict[int, _Group]:
+) -> dict[int, _Processes]:
     found = sorted(matcher.finish(), key=lambda process: process[1:3])
-    processes = [(index, files[file].facts[id_], leads) for index, file, id_, leads in found]
-    if not processes:
+    if not found:
         raise EmptyProfile(
             "it holds no NVTX ranges and no GPU work. Either the program made none while it was "
             "recorded, or nsys was not given `-t cuda,nvtx`."
         )
-    has_leaders = any(leads for _, _, leads in processes)
-    groups: defaultdict[int, _Group] = defaultdict(_Group)
-    unnumbered, helpers = [], []
-    for index, facts, leads in processes:
+    has_leaders = any(leads for *_, leads in found)
+    groups: defaultdict[int, _Processes] = defaultdict(_Processes)
+    unnumbered, helpers, taken = [], [], set()
+    for index, file, id_, leads in found:
+        facts = files[file].facts[id_]
+        taken.add(facts.rank)
         if has_leaders and not leads:
-            helpers.append((index, facts))
+            helpers.append((index, facts, files[file]))
         elif facts.rank is None or facts.rank in groups:
-            unnumbered.append((index, facts))
+            unnumbered.append((index, facts, files[file]))
         else:
-            groups[facts.rank].add(index, facts)
-    taken = {facts.rank for _, facts, _ in processes}
+            groups[facts.rank].add(index, facts, files[file])
     free = (number for number in itertools.count() if number not in taken)
-    for (index, facts), number in zip(unnumbered, free, strict=False):
-        groups[number].add(index, facts)
-        if facts.rank is not None:
-            notes.append(f"Two processes are rank {facts.rank}. The second is shown as {number}.")
-    for index, facts in helpers:
-        groups[min(groups) if facts.rank is None else facts.rank].add(index, facts)
+    for process, number in zip(unnumbered, free, strict=False):
+        groups[number].add(*process)
+        groups[number].is_rank_known = False
+        if (stated := process[1].rank) is not None:
+            notes.append(f"Two processes are rank {stated}. The second is shown as {number}.")
+    for process in helpers:
+        groups[min(groups) if process[1].rank is None else process[1].rank].add(*process)
     return dict(sorted(groups.items()))
 
 
-def _cell(found: Any, has_gpu: bool) -> Cell:
-    calls, cpu, gpu, gpu_ops, kernels = found
+def _cell(found: "MatchedCell", has_gpu: bool) -> Cell:
+    calls, cpu, gpu, gpu_ops, kernels, own_kernels, copies, _ = found
     cell = Cell(*(calls, *cpu, *((*gpu, gpu_ops) if has_gpu else [None] * 6)))
-    cell.kernels = [Kernel(*kernel) for kernel in kernels]
+    if has_gpu:
+        cell.kernels = [Kernel(*kernel) for kernel in kernels]
+        cell.own_kernels = [Kernel(*kernel) for kernel in own_kernels]
+        cell.gpu_copy_ns = copies
     return cell
 
 
-def _rank(number: int, found: dict[str, Any]) -> Rank:
-    everything, unattributed = (_cell(found[key], True) for key in ("everything", "unattributed"))
-    return Rank(
-        rank=number,
-        steps=found["steps"],
-        wall_ns=found["wall"],
-        gpu_ns=everything._time("gpu"),
-        gpu_comm_ns=everything._time("gpu", "_comm"),
-        gpu_unattributed_ns=unattributed._time("gpu"),
-        gpu_left_out_ns=found["gpu_left_out"],
-        gpu_idle_ns=found["idle"],
-        gpu_idle_data_ns=found["idle_for_data"],
-        gpu_idle_launch_ns=found["idle_for_launches"],
-        unattributed_kernels=unattributed.kernels,
+@dataclass
+class _RankBuilder:
+    number: int
+    processes: _Processes
+    matched: "MatchedRank"
+    first_id: int  # a row has one id, in the whole report and in each kind
+
+    def rank(self, figures: "Figures", steps: int) -> Rank:
+        everything, unattributed = (
+            _cell(found, True) if found else None
+            for found in (figures["everything"], figures["unattributed"])
+        )
+        name = self.processes.device_name
+        return Rank(
+            rank=self.number,
+            steps=steps,
+            wall_ns=figures["wall"],
+            gpu_ns=everything._time("gpu") if everything else 0,
+            gpu_comm_ns=everything._time("gpu", "_comm") if everything else 0,
+            gpu_unattributed_ns=unattributed._time("gpu") if unattributed else 0,
+            gpu_left_out_ns=self.matched["gpu_left_out"],
+            gpu_idle_ns=figures["idle"],
+            gpu_idle_data_ns=figures["idle_for_data"],
+            gpu_idle_launch_ns=figures["idle_for_launches"],
+            unattributed_kernels=unattributed.kernels if unattributed else [],
+            rank_known=self.processes.is_rank_known,
+            step_ns=figures["step_ns"],
+            devices=[Device(id_, name, *times) for id_, *times in figures["devices"]],
+        )
+
+    def rows(self, figures: "Figures", clock: Clock) -> list[Row]:
+        outline, cells, first = self.matched["rows"], figures["cells"], self.first_id
+        needed = set(cells)  # with those above them, which may have run in another kind of step
+        for index in reversed(range(len(outline))):
+            if index in needed and (parent := outline[index][0]) is not None:
+                needed.add(parent)
+        rows, by_engine, in_layer = [], {}, set()
+        for index in sorted(needed):
+            parent, domain, name, is_plain = outline[index]
+            found = cells.get(index, (None, None, None))
+            forward, recompute, backward = (_cell(c, clock == "gpu") if c else None for c in found)
+            module_class = self.processes.classes.get(name) if domain in LAYER_DOMAINS else None
+            place = first + index, None if parent is None else first + parent, self.number
+            row = Row(*place, domain, name, module_class, forward, recompute, backward)
+            row.is_part_of_layer = (
+                is_plain and parent in in_layer and domain not in (split.LOOP_DOMAIN, "Fused")
+            )
+            if row._is_layer or parent in in_layer:
+                in_layer.add(index)
+            by_engine[row.id] = found[0][-1] if found[0] else 0
+            rows.append(row)
+        splits = split.with_children(rows, split.own_splits(rows, clock, by_engine))
+        for row in rows:
+            row.split = splits[row.id]
+        return rows
+
+    def counted_steps(self) -> int:
+        """What `--steps` counts: the training steps if there are any."""
+        found = self.matched["kinds"]
+        detected = {name: len(f["step_ns"]) for name, is_found, _, f in found if is_found}
+        if detected:
+            trained = (count for name, count in detected.items() if _is_training(name))
+            return sum(trained) or sum(detected.values())
+        loops = [figures for _, _, has_backward, figures in found if has_backward]
+        loops = loops or [figures for *_, figures in found]
+        return len(max(loops, key=lambda figures: figures["wall"])["step_ns"]) if loops else 0
+
+
+def _is_training(kind: str) -> bool:
+    return kind.partition("#")[0] == "train"
+
+
+def _report(parts: list[tuple[_RankBuilder, "Figures", int]], clock: Clock) -> Report:
+    ranks = [builder.rank(figures, steps) for builder, figures, steps in parts]
+    report = Report(
+        steps=max(rank.steps for rank in ranks),
+        gpu_ns=sum(rank.gpu_ns for rank in ranks),
+        gpu_unattributed_ns=sum(rank.gpu_unattributed_ns for rank in ranks),
+        clock=clock,
+        notes=[],
+        ranks=ranks,
+        rows=[row for builder, figures, _ in parts for row in builder.rows(figures, clock)],
     )
-
-
-def _add_shares(report: Report) -> None:
-    wholes = {rank.rank: max(rank._whole(report.clock), 1) for rank in report.ranks}
-    totals = tree.totals(report.rows, report.clock)
+    wholes = {rank.rank: max(rank._whole(clock), 1) for rank in ranks}
+    totals = tree.totals(report.rows, clock)
     for row in report.rows:
         row.share = totals[row.id] / wholes[row.rank]
         for _, cell in row._cells():
-            cell.share = cell._time(report.clock) / wholes[row.rank]
+            cell.share = cell._time(clock) / wholes[row.rank]
+    tree.mark_slowest_ranks(report)
+    return report
 
 
 def build(
@@ -93,34 +172,24 @@ def build(
 ) -> Report:
     notes = [note for contents in files for note in contents.notes]
     groups = _group_by_rank(matcher, files, notes)
-    matched = {}
-    for done, (number, group) in enumerate(groups.items()):
-        progress("Matching work to ranges", done / len(groups))
-        matched[number] = matcher.match(group.processes, ops, whole)
-    has_gpu = any(found["everything"][3] for found in matched.values())
-    clock: Clock = "gpu" if has_gpu else "cpu"
+    builders: list[_RankBuilder] = []
+    for number, processes in groups.items():
+        progress("Matching work to ranges", len(builders) / len(groups))
+        first_id = builders[-1].first_id + len(builders[-1].matched["rows"]) if builders else 0
+        matched = matcher.match(processes.indices, ops, whole)
+        builders.append(_RankBuilder(number, processes, matched, first_id))
+    clock: Clock = "gpu" if any(b.matched["all"]["everything"] for b in builders) else "cpu"
+    report = _report([(b, b.matched["all"], b.counted_steps()) for b in builders], clock)
 
-    rows: list[Row] = []
-    for number, found in matched.items():
-        first = len(rows)
-        for parent, domain, name, cells in found["rows"]:
-            is_layer = domain in ("Forward", "Recompute", "Gradient")
-            module_class = groups[number].classes.get(name) if is_layer else None
-            forward, recompute, backward = (_cell(c, has_gpu) if c else None for c in cells)
-            above = None if parent is None else first + parent
-            place = len(rows), above, number
-            rows.append(Row(*place, domain, name, module_class, forward, recompute, backward))
-    ranks = [_rank(number, found) for number, found in matched.items()]
-    notes += notes_about(matched, has_gpu, all(contents.from_recorder for contents in files))
-    report = Report(
-        steps=max(rank.steps for rank in ranks),
-        gpu_ns=sum(rank.gpu_ns for rank in ranks),
-        gpu_unattributed_ns=sum(rank.gpu_unattributed_ns for rank in ranks),
-        clock=clock,
-        notes=notes,
-        ranks=ranks,
-        rows=rows,
-    )
-    _add_shares(report)
-    tree.mark_slowest_ranks(report)
+    by_kind = defaultdict(list)
+    for builder in builders:
+        for name, _, _, figures in builder.matched["kinds"]:
+            by_kind[name].append((builder, figures, len(figures["step_ns"])))
+    if len(by_kind) == 1:
+        report.kinds = [replace(kinds.summary(next(iter(by_kind)), report), ranks=None, rows=None)]
+    else:
+        report.kinds = [kinds.summary(name, _report(each, clock)) for name, each in by_kind.items()]
+        report.kinds.sort(key=lambda kind: (kind.name != "train", -kind.wall_ns))
+    from_recorder = all(contents.from_recorder for contents in files)
+    report.notes = [*notes, *notes_about(report, [b.matched for b in builders], from_recorder)]
     return report

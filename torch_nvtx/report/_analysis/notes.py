@@ -1,40 +1,35 @@
 """What a reader must know besides the figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from .._model import Rank, Report
 from .._text import counted, duration
+from . import kinds
 
 # Below this share of the time, an idle GPU is not worth a word.
 _NOTABLE = 0.15
 
 _IDLE_CAUSES = {
-    "idle_for_data": "during data loading. Try more DataLoader workers, and pin_memory=True.",
-    "idle_for_launches": "waiting for the CPU to launch work. Try larger batches, torch.compile "
+    "gpu_idle_data_ns": "during data loading. Try more DataLoader workers, and pin_memory=True.",
+    "gpu_idle_launch_ns": "waiting for the CPU to launch work. Try larger batches, torch.compile "
     "or CUDA graphs, and look for calls that synchronise, such as .item().",
 }
 
 
-def notes_about(
-    matched: dict[int, dict[str, Any]], has_gpu: bool, from_recorder: bool
-) -> Iterator[str]:
+def _about_what_is_missing(report: Report, matched: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     def total(key: str) -> int:
-        return sum(found[key] for found in matched.values())
+        return sum(found[key] for found in matched)
 
     def most(key: str) -> int:
-        return max(int(found[key]) for found in matched.values())
-
-    if not has_gpu and from_recorder:
-        yield "CPU time only: the built-in recorder cannot see the GPU. Use nsys for GPU time."
-    elif not has_gpu:
-        yield "CPU time only: the profile holds no GPU work. None ran, or CUDA was not traced."
+        return max(int(found[key]) for found in matched)
 
     left_out = []
     if incomplete := most("incomplete_steps"):
         left_out.append(counted(incomplete, "incomplete step"))
     if compiling := most("compiling_steps"):
-        left_out.append(f"{counted(compiling, 'step')} in which torch.compile compiled")
-    if left_out and not total("steps"):
+        left_out.append(f"{counted(compiling, 'step')} that compiled or captured a graph")
+    if left_out and not report.steps:
         left_out.clear()
         yield "No step is complete and free of compilation, so these are totals of all there is."
     if outside := total("ranges_outside_window"):
@@ -46,7 +41,8 @@ def notes_about(
     if unclosed := total("unclosed_ranges"):
         yield f"Left out: {counted(unclosed, 'range')} that never closed."
 
-    if any(name == "[graph replay]" for f in matched.values() for name, *_ in f["everything"][4]):
+    everything = (found["all"]["everything"] for found in matched)
+    if any(name == "[graph replay]" for cell in everything if cell for name, *_ in cell[4]):
         yield "A graph replay is one piece. For its layers, give nsys --cuda-graph-trace=node."
     if most("has_unmapped_nodes"):
         yield (
@@ -54,9 +50,41 @@ def notes_about(
             "with layers annotated: record without nsys's --capture-range."
         )
 
+
+def _watched(rank: Rank) -> int:
+    return max((device.busy_ns + device.idle_ns for device in rank.devices or ()), default=0) or 1
+
+
+def _about_the_gpus(report: Report, when: str) -> Iterator[str]:
+    def whose(rank: Rank) -> str:
+        return f"rank {rank.rank}'s" if len(report.ranks) > 1 else "the"
+
+    def sentence(text: str) -> str:
+        return f"{when}{text}" if when else text[0].upper() + text[1:]
+
     for key, advice in _IDLE_CAUSES.items():
-        shares = {rank: found[key] / max(found["watched"], 1) for rank, found in matched.items()}
-        worst = max(shares, key=shares.__getitem__)
-        if shares[worst] >= _NOTABLE:
-            which = f"Rank {worst}'s GPU" if len(shares) > 1 else "The GPU"
-            yield f"{which} was idle {shares[worst]:.0%} of the time, {advice}"
+        worst = max(report.ranks, key=lambda rank: getattr(rank, key) / _watched(rank))
+        if (share := getattr(worst, key) / _watched(worst)) >= _NOTABLE:
+            gpus = "GPUs were all" if len(worst.devices or ()) > 1 else "GPU was"
+            yield sentence(f"{whose(worst)} {gpus} idle {share:.0%} of the time, {advice}")
+    copying = [(d.copy_ns / _watched(r), r) for r in report.ranks for d in r.devices or ()]
+    share, worst = max(copying, key=lambda pair: pair[0], default=(0.0, report.ranks[0]))
+    if share >= _NOTABLE:
+        yield sentence(f"{whose(worst)} GPU ran copies and no kernel {share:.0%} of the time.")
+
+
+def notes_about(
+    report: Report, matched: Sequence[Mapping[str, Any]], from_recorder: bool
+) -> Iterator[str]:
+    if report.clock == "cpu" and from_recorder:
+        yield "CPU time only: the built-in recorder cannot see the GPU. Use nsys for GPU time."
+    elif report.clock == "cpu":
+        yield "CPU time only: the profile holds no GPU work. None ran, or CUDA was not traced."
+    if len(report.ranks) > 1 and not all(rank.rank_known for rank in report.ranks):
+        yield "A rank marked with ? did not state its number, which is only its place in the order."
+    yield from _about_what_is_missing(report, matched)
+    if len(report.kinds) <= 1:
+        yield from _about_the_gpus(report, "")
+        return
+    for kind in kinds.notable(report):
+        yield from _about_the_gpus(kinds.of_kind(report, kind.name), f"In {kind.name}, ")

@@ -35,17 +35,17 @@ def depth_first(rows: Sequence[Row]) -> Iterator[tuple[Row, int]]:
         waiting += [(child, depth + 1) for child in reversed(children[row.id])]
 
 
-def totals(rows: Sequence[Row], clock: Clock, part: str = "") -> dict[int, int]:
-    """Each row's time in all phases, counted once.
+def totals(rows: Sequence[Row], clock: Clock) -> dict[int, int]:
+    """The time that a row's `share` in the JSON stands for: all its phases, counted once.
 
     A range around a whole step holds its own backward, so its phases cannot just be added.
     """
-    below = Counter({row.id: row._sum(clock, f"_own{part}") for row in rows})
+    below = Counter({row.id: row._sum(clock, "_own") for row in rows})
     for row in reversed(rows):
         if row.parent is not None:
             below[row.parent] += below[row.id]
     return {
-        row.id: max(below[row.id], *(cell._time(clock, part) for _, cell in row._cells()), 0)
+        row.id: max(below[row.id], *(cell._time(clock) for _, cell in row._cells()), 0)
         for row in rows
     }
 
@@ -54,9 +54,7 @@ def compute_per_step(report: Report) -> dict[int, float]:
     """Without communication, in which the fastest rank waits longest."""
     ranks = {rank.rank: rank for rank in report.ranks}
     return {
-        row.id: ranks[row.rank]._per_step(
-            sum(cell._compute(report.clock) for _, cell in row._cells())
-        )
+        row.id: ranks[row.rank]._per_step(row._split._total - row._split.comm_ns)
         for row in report.rows
     }
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..._errors import EmptyProfile, Error
 from ..._toolchain import nsys
-from .._analysis import assemble
+from .._analysis import assemble, kinds
 from .._match import BadProfile, Matcher
 from .._model import Report
 from . import json_report, nsys_export, recorder_trace
@@ -32,13 +32,19 @@ def _blaming(name: object) -> Iterator[None]:
         raise Error(f"{name}: {error.strerror or error}") from error
 
 
-def _files(path: Path) -> list[Path]:
+def _files(path: Path, notes: list[str]) -> list[Path]:
     with _blaming(path):
         if not path.is_dir():
             return [path]
-        if traces := sorted(path.glob("torch_nvtx-*.json")):
+        traces = sorted(path.glob("torch_nvtx-*.json"))
+        if not traces:
+            raise Error("this folder holds no trace named torch_nvtx-*.json")
+        # A process that is killed as it starts, or that finds the disk full, leaves an empty one.
+        empty = [trace for trace in traces if trace.stat().st_size == 0]
+        if len(empty) == len(traces):
             return traces
-        raise Error("this folder holds no trace named torch_nvtx-*.json")
+        notes += (f"Warning: {trace} is empty, so its process is missing here." for trace in empty)
+        return [trace for trace in traces if trace not in empty]
 
 
 def _format_of(path: Path) -> str:
@@ -67,11 +73,11 @@ def _format_of(path: Path) -> str:
         return "trace" if recorder_trace.is_trace(content) else "report"
 
 
-def _load(path: Path, kind: str, matcher: Matcher, progress: OnProgress) -> FileContents:
+def _load(path: Path, format: str, matcher: Matcher, progress: OnProgress) -> FileContents:
     contents = FileContents(matcher, lambda done: progress(f"Reading {path.name}", done))
-    if kind == "trace":
+    if format == "trace":
         recorder_trace.read(path, contents)
-    elif kind == "sqlite":
+    elif format == "sqlite":
         nsys_export.read(path, contents)
     else:
         progress(f"Exporting {path.name} with nsys", 0)
@@ -84,6 +90,7 @@ def read(
     *paths: str | os.PathLike[str],
     ops: bool = False,
     whole: bool = False,
+    kind: str | None = None,
     progress: OnProgress | None = None,
 ) -> Report:
     """Read the profiles of one run. Raises Error, naming the file and the cause.
@@ -93,29 +100,32 @@ def read(
             JSON report.
         ops: Make PyTorch's operator ranges rows too.
         whole: Keep incomplete steps, and what lies outside the capture window.
+        kind: Keep only the steps of this kind, such as "train" or "decode".
         progress: Called now and then with what is being done and the fraction that is done.
     """
     if not paths:
         raise TypeError("read() needs at least one path")
     progress = progress or (lambda what, done: None)
-    kinds: dict[Path, str] = {}
+    formats: dict[Path, str] = {}
     seen: set[Path] = set()
-    for path in (file for given in paths for file in _files(Path(given))):
+    notes: list[str] = []
+    for path in (file for given in paths for file in _files(Path(given), notes)):
         with _blaming(path):
-            kind = _format_of(path)
+            format = _format_of(path)
             if path.resolve() not in seen:
                 seen.add(path.resolve())
-                kinds[path] = kind
+                formats[path] = format
 
-    matcher, files = Matcher(), []
-    for path, kind in kinds.items():
+    matcher, files, report = Matcher(), [], None
+    for path, format in formats.items():
         with _blaming(path):
-            if kind != "report":
-                files.append(_load(path, kind, matcher, progress))
+            if format != "report":
+                files.append(_load(path, format, matcher, progress))
                 continue
-            report = json_report.read(path)
-            if len(kinds) > 1:
+            report = kinds.completed(json_report.read(path))
+            if len(formats) > 1:
                 raise Error("a JSON report cannot be merged with other files")
-            return report
     with _blaming(", ".join(os.fspath(path) for path in paths)):
-        return assemble.build(matcher, files, ops, whole, progress)
+        report = report or assemble.build(matcher, files, ops, whole, progress)
+        report.notes[:0] = notes
+        return report if kind is None else kinds.of_kind(report, kind)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import Error
-from .._model import FORMAT, Report
+from .._model import FORMAT, Rank, Report, Row
 
 MAX_BYTES = 1 << 30
 
@@ -27,6 +27,12 @@ def _hints(kind: type) -> dict[str, Any]:
     return typing.get_type_hints(kind)
 
 
+@cache
+def _required(kind: Any) -> set[str]:
+    fields = dataclasses.fields(kind)
+    return {f.name for f in fields if f.default is f.default_factory is dataclasses.MISSING}
+
+
 def _checked(kind: Any, value: Any, where: str) -> Any:
     """Build the annotated type from plain JSON. Keys that it does not know are ignored."""
     origin, options = typing.get_origin(kind), typing.get_args(kind)
@@ -35,8 +41,12 @@ def _checked(kind: Any, value: Any, where: str) -> Any:
     if origin is list and isinstance(value, list):
         return [_checked(options[0], item, where) for item in value]
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        # A key that was added in a later release has a default, which an older report gets.
         hints = _hints(kind).items()
-        return kind(**{name: _checked(hint, value.get(name), name) for name, hint in hints})
+        wanted = ((name, hint) for name, hint in hints if name in value or name in _required(kind))
+        return kind(**{name: _checked(hint, value.get(name), name) for name, hint in wanted})
+    if kind is bool and isinstance(value, bool):
+        return value
     if kind is str and isinstance(value, str):
         return value.encode(errors="replace").decode()
     is_number = type(value) is int or (kind is float and type(value) is float)
@@ -59,13 +69,21 @@ def read(path: Path) -> Report:
     if data["format"] > FORMAT:
         raise Error("a newer torch_nvtx wrote it. Upgrade to read it.")
     report: Report = _checked(Report, data, "report")
-    ranks = {rank.rank for rank in report.ranks}
+    _check_tree(report.ranks, report.rows)
+    for kind in report.kinds:
+        if len(report.kinds) > 1 or kind.ranks is not None:
+            kind.rows = kind.rows or []
+            _check_tree(kind.ranks or [], kind.rows)
+    return report
+
+
+def _check_tree(ranks: list[Rank], rows: list[Row]) -> None:
+    numbers = {rank.rank for rank in ranks}
     seen: dict[int, int] = {}
-    for row in report.rows:
+    for row in rows:
         is_placed = row.parent is None or seen.get(row.parent) == row.rank
-        if row.id in seen or row.rank not in ranks or not is_placed:
+        if row.id in seen or row.rank not in numbers or not is_placed:
             raise Error(f"it is a report whose row {row.id} has no place in the tree")
         seen[row.id] = row.rank
     if not ranks:
         raise Error("it is a report with no ranks")
-    return report

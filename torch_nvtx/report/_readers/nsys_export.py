@@ -83,11 +83,16 @@ class _Export:
         nodes = "globalTid, start, graphNodeId, {originalGraphNodeId}"
         self._feed(self._select(_GRAPH_NODES, nodes), matcher.add_graph_nodes)
         for table, name in _WORK_NAMES.items():
-            columns = f"globalPid, correlationId, start, end, {name}, {{graphNodeId}}"
+            columns = f"globalPid, correlationId, start, end, {name}, {{graphNodeId}}, "
+            columns += f"{{deviceId}}, {{streamId}}, {int('_MEM' in table)}"
             self._feed(self._select(table, columns), matcher.add_work)
 
     def _read_names(self) -> None:
         matcher = self._contents.matcher
+        # A process numbers its devices for itself, so only a name that all share is sure.
+        models = self._select("TARGET_INFO_GPU", "DISTINCT CAST({name} AS BLOB)").fetchmany(2)
+        if len(models) == 1 and models[0][0]:
+            self._contents.device_name = models[0][0].decode(errors="replace")
         has_strings = "StringIds" in self._tables
         if has_strings:
             rest = "JOIN StringIds ON id = nameId WHERE value GLOB 'pt_autograd*'"

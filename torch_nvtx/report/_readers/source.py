@@ -25,6 +25,7 @@ class FileContents:
     facts: defaultdict[int, Facts] = field(default_factory=lambda: defaultdict(Facts))
     notes: list[str] = field(default_factory=list)
     from_recorder: bool = False
+    device_name: str | None = None  # if all its GPUs are of one model
 
 
 def mapped(path: Path) -> mmap.mmap:
