@@ -5,7 +5,6 @@ import math
 from pathlib import Path
 
 from ..report import Change, diff
-from ..report._analysis.views import arranged
 from ..report._renderers.render import write
 from ..report._text import counted
 from . import _output
@@ -37,17 +36,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _describe(change: Change) -> str:
     what = f"{change.path[-1]} ({change.phase})" if change.path else "the whole step"
+    what = "the step's duration" if change.phase == "duration" else what
+    what += "" if change.kind == "step" else f" in {change.kind}"
     return f"{what} of rank {change.rank}, by {change.percent:.1f}%"
 
 
 def run(options: argparse.Namespace) -> int:
     paths = options.before, options.after
     _output.check_output(options, paths)
-    reports = (_output.read([path], options.ops, options.whole) for path in paths)
-    result = diff(*(arranged(report, options.view) for report in reports))
+    before, after = (_output.read([p], options.ops, options.whole, options.kind) for p in paths)
+    # The verdict comes from every row, so that it does not depend on which are shown.
+    judged = diff(before, after)
+    result = judged if options.view in (None, "tree") else diff(before, after, view=options.view)
     format = _output.chosen_format(options, _FORMATS)
     _output.deliver(options.output, format, lambda out: write(result, out, format, top=options.top))
-    grown = [] if options.fail_above is None else result.regressions(options.fail_above)
+    grown = [] if options.fail_above is None else judged.regressions(options.fail_above)
     if grown:
         worst = max(grown, key=lambda change: change.percent or 0)
         _output.say(

@@ -36,8 +36,8 @@ def add_view_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--view",
         choices=VIEWS,
-        default="tree",
-        help="folded merges repeated blocks; flat and class rank by own time (default: tree)",
+        help="tree has every row; folded merges names that differ in numbers; flat and class rank "
+        "by own time (default: the tree, and in a terminal with its repeated blocks folded)",
     )
     parser.add_argument("--top", type=whole_number(1), metavar="N", help="show the N largest rows")
 
@@ -48,6 +48,7 @@ def add_file_options(parser: argparse.ArgumentParser, formats: Sequence[str]) ->
         "-o", "--output", type=Path, metavar="FILE", help="default: standard output"
     )
     parser.add_argument("-f", "--force", action="store_true", help="overwrite the output file")
+    parser.add_argument("--kind", metavar="NAME", help="only steps of this kind, such as train")
     parser.add_argument("--ops", action="store_true", help="show PyTorch's operator ranges as rows")
     parser.add_argument(
         "--whole", action="store_true", help="keep incomplete steps and all outside the window"
@@ -85,6 +86,6 @@ def deliver(path: Path | None, format: str, write: Callable[[TextIO], None]) -> 
         raise Error(f"{path}: {error.strerror}") from error
 
 
-def read(paths: Sequence[Path], ops: bool, whole: bool) -> report.Report:
+def read(paths: Sequence[Path], ops: bool, whole: bool, kind: str | None = None) -> report.Report:
     with progress_bar() as progress:
-        return report.read(*paths, ops=ops, whole=whole, progress=progress)
+        return report.read(*paths, ops=ops, whole=whole, kind=kind, progress=progress)

@@ -25,14 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_output.whole_number(0),
         default=0,
         metavar="N",
-        help=f"list the top N kernels, up to {TOP_KERNELS}, under each innermost row",
+        help=f"list the top N kernels, up to {TOP_KERNELS}, that each row itself launched",
     )
     _output.add_file_options(parser, FORMATS)
 
 
 def run(options: argparse.Namespace) -> int:
     _output.check_output(options, options.files)
-    report = _output.read(options.files, options.ops, options.whole)
+    report = _output.read(options.files, options.ops, options.whole, options.kind)
     format = _output.chosen_format(options, FORMATS)
     shown = options.view, options.top, options.rank, options.kernels
     _output.deliver(options.output, format, lambda out: write(report, out, format, *shown))

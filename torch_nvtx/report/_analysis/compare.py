@@ -1,20 +1,22 @@
-"""Compares two runs, per step."""
+"""Compares two runs, per step and kind by kind."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from ..._errors import Error
-from .._model import PHASES, Cell, Clock, Phase, Rank, Report, Row
-from . import tree
+from .._metrics import OF_SPLIT
+from .._model import Clock, Rank, Record, Report, Row
+from . import kinds, names, split, tree, views
 
 # A row below this share of the step in both runs is too small to fail a comparison.
 MIN_SHARE = 0.01
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
-    """One phase of one row, per step. A side on which it never ran is None.
+class Change(Record):
+    """One part of one row's split, per step. A side on which it never ran is None.
 
     `is_clear` says that the difference is more than twice its standard error. It is true where
     there are too few steps to tell.
@@ -31,11 +33,16 @@ class Change:
     percent: float | None
     share: float
     is_clear: bool
+    kind: str = "step"
 
 
 @dataclass(frozen=True, slots=True)
 class Diff:
-    """Each rank's whole step comes first, with an empty path and the phase "step"."""
+    """Each rank's whole step comes first, with an empty path and the phase "step".
+
+    On a GPU that is the step's work, and the phase "duration" follows. The counts of steps are
+    those of the main kind.
+    """
 
     clock: Clock
     before_steps: int
@@ -54,88 +61,168 @@ class Diff:
 
 @dataclass(frozen=True)
 class _Sample:
-    mean: float
-    deviation: float | None
-    rank: Rank
+    """A figure per step. `noise` is its standard deviation if `is_exact`, and else a bound."""
 
-    @staticmethod
-    def of(cell: Cell | None, rank: Rank, clock: Clock) -> "_Sample | None":
-        if cell is None:
-            return None
-        return _Sample(rank._per_step(cell._time(clock)), getattr(cell, f"{clock}_sd_ns"), rank)
+    mean: float
+    noise: float
+    is_exact: bool
+
+    def __add__(self, other: "_Sample") -> "_Sample":
+        # Deviations add up where all rise and fall together, which is the worst case.
+        return _Sample(self.mean + other.mean, self.noise + other.noise, False)
+
+
+class _Side:
+    """One rank's steps of one kind, in one of the two runs."""
+
+    def __init__(self, report: Report, rank: Rank, clock: Clock) -> None:
+        self.rank, self.report, self._clock = rank, report, clock
+        self.rows = [row for row in report.rows if row.rank == rank.rank]
+        if clock != report.clock:
+            splits = split.on_clock(self.rows, clock)
+            self.rows = [replace(row, split=splits[row.id]) for row in self.rows]
+        self.duration = self._whole(rank.wall_ns, "cpu")
+        if rank.step_ns and len(rank.step_ns) > 1:
+            noise = statistics.stdev(rank.step_ns)
+            self.duration = _Sample(self.duration.mean, noise, True)
+        self.whole = self._whole(rank.gpu_ns, "gpu") if clock == "gpu" else self.duration
+        self.samples = self._samples()
+
+    def _whole(self, time: int, clock: Clock) -> _Sample:
+        steps = [r.forward for r in self.rows if r.domain == split.LOOP_DOMAIN and r.forward]
+        steps = [cell for cell in steps if cell.calls == self.rank.steps] or steps
+        longest = max(steps, key=lambda cell: cell.cpu_ns, default=None)
+        deviation = getattr(longest, f"{clock}_sd_ns", None)
+        return _Sample(self.rank._per_step(time), deviation or 0, deviation is not None)
+
+    def _samples(self) -> dict[tuple[int, str], _Sample]:
+        """A profile has deviations for phases. A part that is no whole phase gets a bound."""
+        found: dict[tuple[int, str], _Sample] = {}
+        own = split.without_children(self.rows)
+        below: dict[tuple[int | None, str], float] = {}
+        for row in reversed(self.rows):
+            cells = [cell for _, cell in row._cells()]
+            deviations = [getattr(cell, f"{self._clock}_sd_ns") for cell in cells]
+            for metric in OF_SPLIT:
+                time = getattr(row._split, metric.key)
+                if not time and not (row._is_layer and getattr(row, metric.name, None)):
+                    continue
+                same = (
+                    d
+                    for c, d in zip(cells, deviations, strict=True)
+                    if c._time(self._clock) == time
+                )
+                noise = exact = next(same, None)
+                if noise is None:
+                    noise = below.get((row.id, metric.name), 0.0)
+                    if own_time := getattr(own[row.id], metric.key):
+                        noise += self._own_noise(row, metric.name, own_time)
+                below[row.parent, metric.name] = below.get((row.parent, metric.name), 0) + noise
+                mean = self.rank._per_step(time)
+                found[row.id, metric.name] = _Sample(mean, noise, exact is not None)
+        return found
+
+    def _own_noise(self, row: Row, part: str, own_time: int) -> float:
+        cell = getattr(row, part, None) or row.forward or row.backward
+        deviation: int | None = getattr(cell, f"{self._clock}_sd_ns", None)
+        if deviation is not None:
+            return deviation
+        # A report that was saved in a merged view has none. It is taken to vary as the step does.
+        return self.rank._per_step(own_time) * self.whole.noise / max(self.whole.mean, 1)
 
 
 def _change(
-    path: list[str], phase: str, before: _Sample | None, after: _Sample | None, clock: Clock
+    sides: Sequence[_Side], path: list[str], phase: str, samples: Sequence[_Sample | None]
 ) -> Change:
-    samples = [sample for sample in (before, after) if sample is not None]
+    before, after = samples
+    present = [(side, s) for side, s in zip(sides, samples, strict=True) if s is not None]
     difference = (after.mean if after else 0) - (before.mean if before else 0)
-    error = math.sqrt(sum((s.deviation or 0) ** 2 / max(s.rank.steps, 1) for s in samples))
+    error = math.sqrt(sum(s.noise**2 / max(side.rank.steps, 1) for side, s in present))
     return Change(
-        rank=samples[0].rank.rank,
+        rank=sides[0].rank.rank,
         path=path,
         phase=phase,
         before_ns=before.mean if before else None,
         after_ns=after.mean if after else None,
-        before_sd_ns=before.deviation if before else None,
-        after_sd_ns=after.deviation if after else None,
+        before_sd_ns=before.noise if before and before.is_exact else None,
+        after_sd_ns=after.noise if after and after.is_exact else None,
         change_ns=difference,
         percent=100 * difference / before.mean if before and after and before.mean else None,
-        share=max(s.mean / max(s.rank._per_step(s.rank._whole(clock)), 1) for s in samples),
+        share=max(s.mean / max(side.whole.mean, 1) for side, s in present) if path else 1.0,
         is_clear=abs(difference) > 2 * error,
+        kind=next((kind.name for kind in sides[1].report.kinds), "step"),
     )
 
 
-def _whole_step(rank: Rank, rows: list[Row], clock: Clock) -> _Sample:
-    steps = [row.forward for row in rows if row.domain == "torch_nvtx" and row.forward]
-    longest = max(steps, key=lambda cell: cell.cpu_ns, default=None)
-    deviation = getattr(longest, f"{clock}_sd_ns") if longest else None
-    return _Sample(rank._per_step(rank._whole(clock)), deviation, rank)
-
-
-def _changes(sides: list[tuple[Rank, list[Row]]], clock: Clock) -> Iterator[Change]:
-    first, second = (_whole_step(rank, rows, clock) for rank, rows in sides)
-    yield _change([], "step", first, second, clock)
+def _changes(sides: Sequence[_Side], clock: Clock, view: str) -> Iterator[Change]:
+    yield _change(sides, [], "step", [side.whole for side in sides])
+    if clock == "gpu":
+        yield _change(sides, [], "duration", [side.duration for side in sides])
     paths = tree.Paths()
-    pairs: dict[int, list[Row | None]] = {}
-    names: dict[int, list[str]] = {}
-    for side, (_, rows) in enumerate(sides):
-        numbers = paths.of(rows)
-        for row, _ in tree.depth_first(rows):
-            pairs.setdefault(numbers[row.id], [None, None])[side] = row
-            above = [] if row.parent is None else names[numbers[row.parent]]
-            names[numbers[row.id]] = [*above, row.name]
-    phase: Phase
-    for number, pair in pairs.items():
-        for phase in PHASES:
-            before, after = (
-                _Sample.of(getattr(row, phase, None), rank, clock)
-                for row, (rank, _) in zip(pair, sides, strict=True)
+    members: dict[int, tuple[list[Row], list[Row]]] = {}
+    labels: dict[int, list[str]] = {}
+    for index, rows in enumerate(names.aligned(sides[0].rows, sides[1].rows)):
+        groups = {g.members[0].id: g for g in views.grouping(sides[index].report, view)(rows)}
+        heads = [replace(g.members[0], name=g.name, parent=g.parent) for g in groups.values()]
+        numbers = paths.of(heads)
+        for row, _ in tree.depth_first(heads):
+            members.setdefault(numbers[row.id], ([], []))[index].extend(groups[row.id].outermost)
+            above = [] if row.parent is None else labels[numbers[row.parent]]
+            labels[numbers[row.id]] = [*above, row.name]
+    for number, pair in members.items():
+        for metric in OF_SPLIT:
+            found = (
+                [sample for row in rows if (sample := side.samples.get((row.id, metric.name)))]
+                for side, rows in zip(sides, pair, strict=True)
             )
-            if before or after:
-                yield _change(names[number], phase, before, after, clock)
+            samples = [sum(each[1:], each[0]) if each else None for each in found]
+            if any(samples):
+                yield _change(sides, labels[number], metric.name, samples)
 
 
-def diff(before: Report, after: Report) -> Diff:
-    """Match rows by rank and by their path in the tree. Raises Error if no rank is in both."""
+def _paired_kinds(before: Report, after: Report, notes: list[str]) -> list[tuple[Report, Report]]:
+    first, second = (
+        {next((kind.name for kind in part.kinds), "step"): part for part in kinds.apart(report)}
+        for report in (before, after)
+    )
+    partners = {name: name for name in first if name in second}
+    # The main kind may have another name: its model was wrapped, or one profile is older.
+    old, new = next(iter(first)), next(iter(second))
+    if old not in second and new not in first:
+        partners = {old: new, **partners}
+        notes.append(f"The steps of the kind {old} are compared with those of the kind {new}.")
+    lonely = [name for name in first if name not in partners]
+    lonely += [name for name in second if name not in partners.values()]
+    if lonely:
+        notes.append(f"Not compared, being in one profile only: the kind {', '.join(lonely)}.")
+    return [(first[old], second[new]) for old, new in partners.items()]
+
+
+def diff(before: Report, after: Report, *, view: str = "tree") -> Diff:
+    """Match rows by kind of step, by rank and by their path in the tree.
+
+    Raises Error if no rank is in both.
+    """
     notes = []
     clock: Clock = before.clock if before.clock == after.clock else "cpu"
     if before.clock != after.clock:
         notes.append("Only one of the two has GPU work, so CPU time is compared.")
+    pairs = _paired_kinds(kinds.completed(before), kinds.completed(after), notes)
     if not (before.steps and after.steps):
         notes.append("A profile with no steps counts as one step.")
-    if min(before.steps, after.steps) < 2:
+    if min(report.steps for pair in pairs for report in pair) < 2:
         notes.append("With fewer than two steps, noise cannot be told from change.")
-    ranks = [{rank.rank: rank for rank in report.ranks} for report in (before, after)]
-    shared = sorted(ranks[0].keys() & ranks[1].keys())
-    if not shared:
+    numbers = [{rank.rank for rank in report.ranks} for report in (before, after)]
+    if not numbers[0] & numbers[1]:
         raise Error("the two profiles have no rank in common")
-    if lonely := sorted(ranks[0].keys() ^ ranks[1].keys()):
+    if lonely := sorted(numbers[0] ^ numbers[1]):
         notes.append(
             f"Not compared, being in one profile only: rank {', '.join(map(str, lonely))}."
         )
     changes: list[Change] = []
-    for number in shared:
-        rows = [[row for row in report.rows if row.rank == number] for report in (before, after)]
-        changes += _changes([(ranks[0][number], rows[0]), (ranks[1][number], rows[1])], clock)
-    return Diff(clock, before.steps, after.steps, notes, changes)
+    for first, second in pairs:
+        partners = {rank.rank: rank for rank in second.ranks}
+        for rank in (rank for rank in first.ranks if rank.rank in partners):
+            sides = _Side(first, rank, clock), _Side(second, partners[rank.rank], clock)
+            changes += _changes(sides, clock, view)
+    return Diff(clock, pairs[0][0].steps, pairs[0][1].steps, notes, changes)

@@ -2,89 +2,146 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..._errors import Error
+from .. import _metrics
 from .._match import TOP_KERNELS
-from .._model import PHASES, Cell, Kernel, Report, Row
+from .._model import PHASES, Cell, Kernel, Rank, Report, Row, Split
 from .._text import counted
-from . import tree
-
-_OWN = ("cpu_own_ns", "cpu_own_comm_ns", "gpu_own_ns", "gpu_own_comm_ns")
-_WITH_CHILDREN = ("cpu_ns", "cpu_comm_ns", "gpu_ns", "gpu_comm_ns", "gpu_ops", "share")
+from . import kinds, split, tree
 
 # A number on its own, as in layers.3.attn or "batch 7", and not the 1 of conv1.
 _INDEX = re.compile(r"(?<![^\W_])(?<!#)\d+(?![^\W_])")
 
+# Fewer equal layers than this, side by side in a Sequential, are each of interest.
+_MANY_LEAVES = 8
 
-def _merged_cell(cells: Sequence[tuple[Cell, bool]]) -> Cell | None:
-    """Each cell comes with whether it lies inside another of them, which then holds its time."""
-    if len(cells) <= 1:
-        return cells[0][0] if cells else None
-    everyone = [cell for cell, _ in cells]
-    outermost = [cell for cell, is_inside in cells if not is_inside] or everyone
-    merged = replace(everyone[0], cpu_sd_ns=None, gpu_sd_ns=None)
-    for names, group in ((("calls", *_OWN), everyone), (_WITH_CHILDREN, outermost)):
-        for name in names:
-            if getattr(merged, name) is not None:
-                setattr(merged, name, sum(getattr(cell, name) or 0 for cell in group))
+
+@dataclass
+class Group:
+    """Rows that a view shows as one. It takes the id of the first."""
+
+    name: str
+    parent: int | None
+    members: list[Row] = field(default_factory=list)
+    outermost: list[Row] = field(default_factory=list)  # those that lie in no other member
+
+
+def _merged_kernels(lists: Iterable[list[Kernel]]) -> list[Kernel]:
     calls: Counter[str] = Counter()
     times: Counter[str] = Counter()
-    for kernel in (kernel for cell in outermost for kernel in cell.kernels):
+    for kernel in (kernel for kernels in lists for kernel in kernels):
         calls[kernel.name] += kernel.calls
         times[kernel.name] += kernel.gpu_ns
-    merged.kernels = [Kernel(name, calls[name], ns) for name, ns in times.most_common(TOP_KERNELS)]
+    return [Kernel(name, calls[name], ns) for name, ns in times.most_common(TOP_KERNELS)]
+
+
+def _merged_cell(cells: Sequence[Cell], outermost: Sequence[Cell]) -> Cell | None:
+    if len(cells) <= 1:
+        return cells[0] if cells else None
+    outermost, merged = outermost or cells, replace(cells[0])
+    for metric in (*_metrics.OF_PHASE, *_metrics.LATER_OF_PHASE):
+        values = [getattr(c, metric.key) for c in (cells if metric.merge == "all" else outermost)]
+        is_known = metric.merge != "none" and None not in values
+        setattr(merged, metric.key, sum(values) if is_known else None)
+    merged.kernels = _merged_kernels(cell.kernels for cell in outermost)
+    if merged.own_kernels is not None:
+        merged.own_kernels = _merged_kernels(cell.own_kernels or [] for cell in cells)
     return merged
 
 
-def _merged(members: Sequence[tuple[Row, bool]], name: str, parent: int | None) -> Row:
-    first = members[0][0]
-    classes = {row.module_class for row, _ in members}
-    merged = replace(first, parent=parent, name=name, module_class=None)
-    merged.module_class = classes.pop() if len(classes) == 1 else None
-    merged.share = sum(row.share for row, is_inside in members if not is_inside)
+def _cells(rows: Sequence[Row], phase: str) -> list[Cell]:
+    return [cell for row in rows if (cell := getattr(row, phase)) is not None]
+
+
+def merged(group: Group) -> Row:
+    classes = {row.module_class for row in group.members}
+    result = replace(
+        group.members[0],
+        parent=group.parent,
+        name=group.name,
+        module_class=classes.pop() if len(classes) == 1 else None,
+        share=sum(row.share for row in group.outermost),
+        split=sum((row._split for row in group.outermost), Split()),
+    )
     for phase in PHASES:
-        cells = [(cell, inside) for row, inside in members if (cell := getattr(row, phase))]
-        setattr(merged, phase, _merged_cell(cells))
-    return merged
+        cell = _merged_cell(_cells(group.members, phase), _cells(group.outermost, phase))
+        setattr(result, phase, cell)
+    return result
 
 
-def _fold(report: Report) -> list[Row]:
-    groups: dict[tuple[int, int | None, str, str], list[tuple[Row, bool]]] = {}
+def _unchanged(rows: Sequence[Row]) -> list[Group]:
+    return [Group(row.name, row.parent, [row], [row]) for row in rows]
+
+
+def _folded(rows: Sequence[Row], only_blocks: bool = False) -> list[Group]:
+    """Merges siblings whose names differ only in numbers."""
+    parents = {row.parent for row in rows}
+    patterns = {row.id: _INDEX.sub("*", row.name) for row in rows}
+    alike = Counter((row.parent, patterns[row.id], row.module_class) for row in rows)
+    groups: dict[tuple[object, ...], Group] = {}
     stand_in: dict[int | None, int | None] = {None: None}
-    for row in report.rows:
-        key = row.rank, stand_in[row.parent], row.domain, _INDEX.sub("*", row.name)
-        groups.setdefault(key, []).append((row, False))
-        stand_in[row.id] = groups[key][0][0].id
-    return [
-        _merged(members, name if len(members) > 1 else members[0][0].name, parent)
-        for (_, parent, _, name), members in groups.items()
-    ]
+    for row in rows:
+        pattern, parent = patterns[row.id], stand_in[row.parent]
+        key: tuple[object, ...] = row.rank, parent, row.domain, pattern
+        if only_blocks and row._is_layer:
+            is_few = alike[row.parent, pattern, row.module_class] < _MANY_LEAVES
+            stays_apart = row.id not in parents and is_few
+            key += row.module_class, row.name.rpartition(".")[2] if stays_apart else None
+        group = groups.setdefault(key, Group(row.name, parent))
+        if row.name != group.name:
+            group.name = _with_wildcards(group.name, row.name) if only_blocks else pattern
+        group.members.append(row)
+        group.outermost.append(row)
+        stand_in[row.id] = group.members[0].id
+    return list(groups.values())
 
 
-def _grouped(name_of: Callable[[Row], str], report: Report) -> list[Row]:
-    groups: dict[tuple[int, str, str], list[tuple[Row, bool]]] = {}
+def _with_wildcards(first: str, second: str) -> str:
+    """The name with a * for just those numbers that differ."""
+    parts = zip(re.split(r"(\d+|\*)", first), re.split(r"(\d+|\*)", second), strict=False)
+    return "".join(a if a == b else "*" for a, b in parts)
+
+
+def _with_libraries_as_own_time(rows: Sequence[Row]) -> list[Row]:
+    """A library's range inside a layer says how the layer works, and is no peer of it."""
+    kept: dict[int, Row] = {}
+    stand_in: dict[int | None, int | None] = {None: None}
+    for row in rows:
+        above = stand_in[row.parent]
+        if not row.is_part_of_layer or above is None:
+            kept[row.id], stand_in[row.id] = replace(row, parent=above), row.id
+            continue
+        stand_in[row.id] = above
+        for phase, cell in row._cells():
+            outer = _cells([kept[above]], phase)
+            both = _merged_cell([*outer, replace(cell, calls=0)], outer)
+            setattr(kept[above], phase, both)
+    return list(kept.values())
+
+
+def _by(name_of: Callable[[Row], str], rows: Sequence[Row]) -> list[Group]:
+    groups: dict[tuple[int, str, str], Group] = {}
     above: list[tuple[int, str, str]] = []
-    for row, depth in tree.depth_first(report.rows):
+    for row, depth in tree.depth_first(_with_libraries_as_own_time(rows)):
         key = row.rank, row.domain, name_of(row)
         del above[depth:]
-        groups.setdefault(key, []).append((row, key in above))
+        group = groups.setdefault(key, Group(key[2], None))
+        group.members.append(row)
+        if key not in above:
+            group.outermost.append(row)
         above.append(key)
-    rows = [_merged(members, name, None) for (_, _, name), members in groups.items()]
-    return sorted(rows, key=lambda row: (row.rank, -own_compute(row, report)))
+    return list(groups.values())
 
 
-def own_compute(row: Row, report: Report) -> int:
-    return row._sum(report.clock, "_own") - row._sum(report.clock, "_own_comm")
-
-
-VIEWS: dict[str, Callable[[Report], list[Row]]] = {
-    "tree": lambda report: report.rows,
-    "folded": _fold,
-    "flat": partial(_grouped, lambda row: row.name),
-    "class": partial(_grouped, lambda row: row.module_class or row.name),
+VIEWS: dict[str, Callable[[Sequence[Row]], list[Group]]] = {
+    "tree": _unchanged,
+    "folded": _folded,
+    "flat": partial(_by, lambda row: row.name),
+    "class": partial(_by, lambda row: row.module_class or row.name),
 }
 
 
@@ -92,34 +149,75 @@ def is_flat(view: str) -> bool:
     return view in ("flat", "class")
 
 
-def arranged(report: Report, view: str) -> Report:
+def own_compute(row: Row, report: Report) -> int:
+    return row._sum(report.clock, "_own") - row._sum(report.clock, "_own_comm")
+
+
+def whole_time(report: Report, rank: Rank) -> int:
+    """The total that shares are fractions of. Threads that run at once can exceed the wall time."""
+    rows = [row for row in report.rows if row.rank == rank.rank]
+    own = sum(row._sum(report.clock, "_own") for row in rows)
+    return max(rank._whole(report.clock), own, 1)
+
+
+def grouping(report: Report, view: str) -> Callable[[Sequence[Row]], list[Group]]:
     if view not in VIEWS:
         raise ValueError(f"view must be one of {', '.join(VIEWS)}, not {view!r}")
     if view in ("tree", report.view):
-        return report
+        return _unchanged
     if is_flat(report.view):
         raise Error(f"this report was saved in the {report.view} view, and has lost its tree")
-    result = replace(report, rows=VIEWS[view](report), view=view)
-    if view == "class" and not any(row.module_class for row in report.rows):
-        result.notes = [*report.notes, "The profile names no module classes, so these are ranges."]
+    return VIEWS[view]
+
+
+def _regrouped(report: Report, group: Callable[[Sequence[Row]], list[Group]], view: str) -> Report:
+    result = replace(report, rows=[merged(each) for each in group(report.rows)], view=view)
+    if is_flat(view):
+        result.rows.sort(key=lambda row: (row.rank, -own_compute(row, report)))
     tree.mark_slowest_ranks(result)
     return result
 
 
-def largest(report: Report, top: int) -> Report:
-    """Keep each rank's `top` largest rows, and whatever lies above them."""
+def arranged(report: Report, view: str) -> Report:
+    if (group := grouping(report, view)) is _unchanged:
+        return report
+    result = kinds.in_each(report, partial(_regrouped, group=group, view=view))
+    if view == "class" and not any(row.module_class for row in report.rows):
+        result.notes = [*report.notes, "The profile names no module classes, so these are ranges."]
+    return result
+
+
+def with_blocks_folded(report: Report) -> Report:
+    """Like the folded view, but layers of different classes, and a few of one, stay apart."""
+    if report.view != "tree":
+        return report
+    group = partial(_folded, only_blocks=True)
+    return kinds.in_each(report, partial(_regrouped, group=group, view="folded"))
+
+
+def _largest(report: Report, top: int, keeps_loop: bool) -> Report:
     by_id = {row.id: row for row in report.rows}
     kept: set[int] = set()
     counts: Counter[int] = Counter()
-    ordered = (
-        report.rows if is_flat(report.view) else sorted(report.rows, key=lambda row: -row.share)
-    )
-    for row in ordered:
-        is_wanted, at = counts[row.rank] < top, row.id
-        while is_wanted and at not in kept:
+
+    def keep(row: Row) -> None:
+        at: int | None = row.id
+        while at is not None and at not in kept:
             kept.add(at)
             counts[row.rank] += 1
-            at = at if (parent := by_id[at].parent) is None else parent
+            at = by_id[at].parent
+
+    ordered = report.rows
+    if not is_flat(report.view):
+        ordered = sorted(ordered, key=lambda row: -row._split._total if keeps_loop else -row.share)
+    for row in ordered:
+        if counts[row.rank] < top:
+            keep(row)
+    for row in report.rows if keeps_loop else ():
+        # An optimizer that runs inside backward has a row in every layer.
+        is_in_layer = row.parent is not None and by_id[row.parent]._is_layer
+        if split.is_no_model_work(row) and not is_in_layer:
+            keep(row)
     if len(kept) == len(report.rows):
         return report
     note = f"Not shown: {counted(len(by_id) - len(kept), 'smaller row')}. Raise --top to see more."
@@ -127,16 +225,28 @@ def largest(report: Report, top: int) -> Report:
     return replace(report, rows=rows, notes=[*report.notes, note])
 
 
-def of_ranks(report: Report, ranks: Sequence[int]) -> Report:
+def largest(report: Report, top: int, keeps_loop: bool = False) -> Report:
+    """Keep each rank's `top` largest rows, and whatever lies above them.
+
+    With `keeps_loop`, the rows of data and the optimizer stay however small they are.
+    """
+    return kinds.in_each(report, partial(_largest, top=top, keeps_loop=keeps_loop))
+
+
+def _of_ranks(report: Report, ranks: Sequence[int]) -> Report:
     chosen = [rank for rank in report.ranks if rank.rank in ranks]
-    if missing := set(ranks) - {rank.rank for rank in chosen}:
-        present = ", ".join(str(rank.rank) for rank in report.ranks)
-        raise Error(f"the profile has no rank {min(missing)}. Its ranks are {present}.")
     return replace(
         report,
-        steps=max(rank.steps for rank in chosen),
+        steps=max((rank.steps for rank in chosen), default=0),
         gpu_ns=sum(rank.gpu_ns for rank in chosen),
         gpu_unattributed_ns=sum(rank.gpu_unattributed_ns for rank in chosen),
         ranks=chosen,
         rows=[row for row in report.rows if row.rank in ranks],
     )
+
+
+def of_ranks(report: Report, ranks: Sequence[int]) -> Report:
+    if missing := set(ranks) - {rank.rank for rank in report.ranks}:
+        present = ", ".join(str(rank.rank) for rank in report.ranks)
+        raise Error(f"the profile has no rank {min(missing)}. Its ranks are {present}.")
+    return kinds.in_each(report, partial(_of_ranks, ranks=ranks))
