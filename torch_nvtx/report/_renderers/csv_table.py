@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 
 from .._analysis.compare import Change, Diff
-from .._model import Cell, Report
+from .._metrics import LATER_OF_PHASE, OF_PHASE, OF_SPLIT
+from .._model import Report
 from .._text import printable
 
 _ROW = ("rank", "id", "parent", "domain", "name", "module_class", "slowest_rank")
-_CELL = tuple(field.name for field in fields(Cell) if field.name != "kernels")
+_CELL, _LATER = ([metric.key for metric in metrics] for metrics in (OF_PHASE, LATER_OF_PHASE))
+_SPLIT = {f"split_{metric.key}": metric.key for metric in OF_SPLIT}
 
 
 def _as_text(value: object) -> object:
@@ -32,10 +34,13 @@ def _table(header: Sequence[str], records: Iterable[dict[str, object]]) -> str:
 def _records(report: Report) -> Iterator[dict[str, object]]:
     steps = {rank.rank: rank.steps for rank in report.ranks}
     for row in report.rows:
-        for phase, cell in row._cells():
+        # A row has a line for each phase. Its split is on the first alone, so that it counts once.
+        split = {column: getattr(row._split, key) for column, key in _SPLIT.items()}
+        for index, (phase, cell) in enumerate(row._cells()):
             yield {
+                **(split if index == 0 else {}),
                 **{name: getattr(row, name) for name in _ROW},
-                **{name: getattr(cell, name) for name in _CELL},
+                **{name: getattr(cell, name) for name in (*_CELL, *_LATER)},
                 "phase": phase,
                 "steps": steps[row.rank],
                 "top_kernel": cell.kernels[0].name if cell.kernels else None,
@@ -47,7 +52,8 @@ def _records(report: Report) -> Iterator[dict[str, object]]:
 
 
 def report(report: Report) -> str:
-    return _table([*_ROW, "phase", "steps", *_CELL, "top_kernel"], _records(report))
+    header = [*_ROW, "phase", "steps", *_CELL, "top_kernel", *_SPLIT, *_LATER]
+    return _table(header, _records(report))
 
 
 def diff(diff: Diff) -> str:

@@ -3,56 +3,61 @@
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from .._analysis import tree, views
-from .._model import PHASES, Kernel, Rank, Report, Row
-from .._text import printable, short_kernel
+from .._analysis import kinds, split, views
+from .._metrics import CALLS, OF_SPLIT, SHARE
+from .._model import Kernel, Rank, Report, Row
+from .._text import printable
+from .kernel_names import shortened
+
+# The table's columns of figures: key, title and unit.
+_COLUMNS = [
+    *([metric.name, metric.title, metric.unit] for metric in (CALLS, *OF_SPLIT)),
+    ["own", "Own", "ns"],
+    [SHARE.name, SHARE.title, SHARE.unit],
+    ["cpu", "CPU", "ns"],
+    ["slowest", "Slowest rank", "count"],
+]
 
 
-def _kernel(kernel: Kernel, phase: str, rank: Rank) -> list[object]:
-    name = printable(short_kernel(kernel.name))
-    return [name, phase, rank._per_step(kernel.calls), rank._per_step(kernel.gpu_ns) / 1e6]
-
-
-def _row(row: Row, rank: Rank, report: Report) -> dict[str, object]:
-    """Times are milliseconds per step."""
-
-    def time(nanoseconds: int) -> float:
-        return rank._per_step(nanoseconds) / 1e6
-
-    cells = {phase: cell for phase in PHASES if (cell := row._shown(phase))}
-    clock = report.clock
-    return {
-        "id": row.id,
-        "parent": row.parent,
-        "name": printable(row.name),
-        "class": printable(row.module_class or ""),
-        "calls": rank._per_step(max((cell.calls for cell in cells.values()), default=0)),
-        **{phase: time(cell._compute(clock)) for phase, cell in cells.items()},
-        "ownByPhase": {phase: time(cell._time(clock, "_own")) for phase, cell in cells.items()},
-        "own": time(views.own_compute(row, report)),
-        "share": row.share,
-        "slowest": row.slowest_rank,
-        "kernels": [
-            _kernel(kernel, phase, rank) for phase, cell in cells.items() for kernel in cell.kernels
-        ],
-    }
+def _kernels(found: list[tuple[str, Kernel]], rank: Rank) -> list[list[object]]:
+    short = shortened([kernel.name for _, kernel in found])
+    return [
+        [printable(short[k.name]), phase, rank._per_step(k.calls), rank._per_step(k.gpu_ns) / 1e6]
+        for phase, k in found
+    ]
 
 
 def _rank(rank: Rank, report: Report) -> dict[str, object]:
-    rows = [row for row in report.rows if row.rank == rank.rank]
-    communication = tree.totals(rows, report.clock, "_comm")
-    cpu = tree.totals(rows, "cpu") if report.clock == "gpu" else {}
-    shown = [
-        {
-            **_row(row, rank, report),
-            "comm": rank._per_step(communication[row.id]) / 1e6 or None,
-            "cpu": rank._per_step(cpu.get(row.id, 0)) / 1e6 or None,
+    """Times are milliseconds per step."""
+    rows, is_flat = [r for r in report.rows if r.rank == rank.rank], views.is_flat(report.view)
+    own = split.own_splits(rows, report.clock) if is_flat else split.without_children(rows)
+    cpu = split.on_clock(rows, "cpu") if report.clock == "gpu" else {}
+    whole = views.whole_time(report, rank)
+
+    def time(nanoseconds: int) -> float | None:
+        return rank._per_step(nanoseconds) / 1e6 or None
+
+    def describe(row: Row) -> dict[str, object]:
+        kernels = [(str(phase), kernel) for phase, cell in row._cells() for kernel in cell.kernels]
+        return {
+            "id": row.id,
+            "parent": row.parent,
+            "name": printable(row.name),
+            "class": printable(row.module_class or ""),
+            "calls": rank._per_step(row._calls),
+            **{metric.name: time(getattr(row._split, metric.key)) for metric in OF_SPLIT},
+            "ownByPhase": {m.name: time(getattr(own[row.id], m.key)) for m in OF_SPLIT},
+            "own": time(views.own_compute(row, report)),
+            "share": (own[row.id] if is_flat else row._split)._total / whole,
+            "cpu": time(cpu[row.id]._total) if cpu else None,
+            "slowest": row.slowest_rank,
+            "kernels": _kernels(kernels, rank),
         }
-        for row in rows
-    ]
-    if unowned := rank._per_step(rank.gpu_unattributed_ns) / 1e6:
-        kernels = [_kernel(kernel, "", rank) for kernel in rank.unattributed_kernels]
-        share = rank.gpu_unattributed_ns / max(rank.gpu_ns, 1)
+
+    shown = [describe(row) for row in rows]
+    if unowned := time(rank.gpu_unattributed_ns):
+        kernels = _kernels([("", kernel) for kernel in rank.unattributed_kernels], rank)
+        share = rank.gpu_unattributed_ns / whole
         figures = {"own": unowned, "ownByPhase": {"other": unowned}, "share": share}
         shown.append(
             {"id": -1, "parent": None, "name": "(in no range)", "kernels": kernels, **figures}
@@ -65,10 +70,12 @@ def page(report: Report) -> str:
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
     return templates.get_template("report.html").render(
         report=report,
+        kinds=[printable(kind.name) for kind in report.kinds],
         notes=[printable(note) for note in report.notes],
         data={
             "clock": report.clock.upper(),
-            "ranks": [_rank(rank, report) for rank in report.ranks],
+            "columns": _COLUMNS,
+            "kinds": [[_rank(rank, part) for rank in part.ranks] for part in kinds.apart(report)],
         },
         plotly=get_plotlyjs(),
     )

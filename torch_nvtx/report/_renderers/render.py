@@ -1,26 +1,60 @@
 """Chooses what to show of a report, and in which format."""
 
 import io
+import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TextIO
 
-from .._analysis import views
+from .._analysis import kinds, views
 from .._analysis.compare import Diff
+from .._analysis.names import with_helpers_under_callers
 from .._model import Report
 from .._readers import json_report
 from . import csv_table
 
 FORMATS = ("terminal", "json", "csv", "html")
 
-# Wide enough that a file or a pipe gets no wrapped names.
-_FILE_WIDTH = 260
+# Of a table that goes into a file or a pipe, unless COLUMNS says otherwise.
+_FILE_WIDTH = 100
+
+
+def _for_reading(report: Report, view: str | None, folds: bool) -> Report:
+    if report.view == "tree":
+        report = kinds.in_each(
+            report, lambda r: replace(r, rows=with_helpers_under_callers(r.rows))
+        )
+    if view is None:
+        return views.with_blocks_folded(report) if folds else report
+    return views.arranged(report, view)
+
+
+def _write_table(
+    result: Report | Diff, out: TextIO, top: int | None, kernels: int, every_rank: bool
+) -> None:
+    from rich.console import Console  # slow to import, and often not needed
+
+    from . import terminal, terminal_diff
+
+    is_sized = out.isatty() or os.environ.get("COLUMNS", "").isdecimal()
+    console = Console(file=out, width=None if is_sized else _FILE_WIDTH, highlight=False)
+    width = console.width = max(console.width, 40)
+    if isinstance(result, Diff):
+        lines = terminal_diff.diff(result, top or 20, width)
+    else:
+        top = top or (20 if views.is_flat(result.view) else 100)
+        lines = terminal.report(result, top, kernels, every_rank, width)
+    with console.capture() as captured:
+        for line in lines:
+            console.print(line)
+    out.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
 
 
 def write(
     result: Report | Diff,
     out: TextIO,
     format: str,
-    view: str = "tree",
+    view: str | None = None,
     top: int | None = None,
     ranks: Sequence[int] = (),
     kernels: int = 0,
@@ -32,11 +66,14 @@ def write(
     if top is not None and top < 1:
         raise ValueError(f"top must be at least 1, not {top}")
     if isinstance(result, Report):
-        result = views.arranged(views.of_ranks(result, ranks) if ranks else result, view)
-        if top is None and format == "terminal":
-            top = 20 if views.is_flat(result.view) else 250
-        if top is not None:
-            result = views.largest(result, top)
+        result = kinds.completed(result)
+        result = views.of_ranks(result, ranks) if ranks else result
+        if format in ("terminal", "html"):
+            result = _for_reading(result, view, folds=format == "terminal")
+        else:
+            result = views.arranged(result, view or "tree")
+        if top is not None and format != "terminal":
+            result = views.largest(result, top, keeps_loop=format == "html")
 
     if format == "json":
         out.write(json_report.dumps(result))
@@ -45,30 +82,18 @@ def write(
             csv_table.report(result) if isinstance(result, Report) else csv_table.diff(result)
         )
     elif format == "html" and isinstance(result, Report):
-        from . import html_page  # like rich below: slow to import, and often not needed
+        from . import html_page  # slow to import, and often not needed
 
         out.write(html_page.page(result))
     else:
-        from rich.console import Console
-
-        from . import terminal
-
-        console = Console(file=out, width=None if out.isatty() else _FILE_WIDTH, highlight=False)
-        if isinstance(result, Report):
-            parts = terminal.report(result, kernels, every_rank=bool(ranks))
-        else:
-            parts = terminal.diff(result, top or 20)
-        with console.capture() as captured:
-            for part in parts:
-                console.print(part)
-        out.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+        _write_table(result, out, top, kernels, every_rank=bool(ranks))
 
 
 def render(
     result: Report | Diff,
     format: str = "terminal",
     *,
-    view: str = "tree",
+    view: str | None = None,
     top: int | None = None,
     ranks: Sequence[int] = (),
     kernels: int = 0,

@@ -5,19 +5,12 @@ const byId = (id) => document.getElementById(id);
 const time = (ms) => ms.toFixed(ms >= 1 ? 2 : 3);
 const count = (calls) => String(Math.round(calls * 100) / 100);
 
-const COLORS = { forward: "#8db8f2", recompute: "#f2d283", backward: "#f4a48c", other: "#c9ced6" };
+const COLORS = { forward: "#8db8f2", recompute: "#f2d283", backward: "#f4a48c", comm: "#9fd6b8", other: "#c9ced6" };
+const FORMATS = { ns: time, count, fraction: (share) => (100 * share).toFixed(1) + "%" };
 const COLUMNS = [
   ["name", "Range"],
   ["class", "Class"],
-  ["calls", "Calls", count],
-  ["forward", "Forward", time],
-  ["recompute", "Recompute", time],
-  ["backward", "Backward", time],
-  ["comm", "Comm", time],
-  ["own", "Own", time],
-  ["share", "Share", (share) => (100 * share).toFixed(1) + "%"],
-  ["cpu", "CPU", time],
-  ["slowest", "Slowest rank", String],
+  ...data.columns.map(([key, title, unit]) => [key, title, FORMATS[unit]]),
 ];
 const MAX_SHOWN = 3000;
 
@@ -168,8 +161,11 @@ function drawChart() {
   });
 }
 
-function showRank(index) {
-  const rank = (state.rank = data.ranks[index]);
+function show() {
+  const ranks = data.kinds[byId("kind")?.value ?? 0];
+  // Not every rank has steps of every kind.
+  const rank = (state.rank = ranks.find((each) => String(each.rank) === byId("rank")?.value) ?? ranks[0]);
+  if (byId("rank")) byId("rank").value = rank.rank;
   state.rows = new Map(rank.rows.map((row) => [row.id, row]));
   byId("summary").textContent = rank.steps
     ? `${data.clock} ms per step, from ${rank.steps} step${rank.steps > 1 ? "s" : ""} of ${time(rank.wall)} ms`
@@ -179,5 +175,5 @@ function showRank(index) {
 }
 
 byId("search").oninput = drawTable;
-byId("rank")?.addEventListener("change", (event) => showRank(Number(event.target.value)));
-showRank(0);
+for (const id of ["kind", "rank"]) byId(id)?.addEventListener("change", show);
+show();
