@@ -1,223 +1,326 @@
-"""Finds the steps of a script that does not mark its own, and tells the command how far it came."""
+"""Finds the steps of a script that does not mark its own. It is pure: events in, actions out.
 
-import threading
+Whether a step is over shows only at the next work: another optimizer may follow, or a backward
+pass. But its range should close at once, so that the next step gets its own preparation and a crash
+loses nothing. So the detector closes the range after the work that ended a step the last time, and
+opens the next. If more of the same step follows, it marks the new range as joining the old one.
+"""
 
-import torch
-from torch import nn
-from torch.utils.data import get_worker_info
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 
-from .. import _core
-from .._compiler.state import compiler
-from .._layers import modules
-from .._layers.registry import registry
-from .._session.frames import in_backward
-from .._session.guard import guarded
-from ..record._plan import JobStatus, Plan
-from .loop import Loop, Schedule
+from . import events, verdicts
+from .events import Action, Backward, Call, Close, Mark, Optimizer, Work
+from .generation import DECODE, PREFILL, Generation
 
+TRAIN, EVAL = "train", "eval"
 
-class _ScheduleWithStatus(Schedule):
-    """Lets the command say how far the script came, however it ends."""
-
-    def __init__(self, skip: int, count: int | None, detector: "StepDetector") -> None:
-        super().__init__(skip, count)
-        self._detector = detector
-
-    def finish_step(self, counts: bool = True) -> None:
-        was_over = self.is_over
-        super().finish_step(counts)
-        if not was_over:  # later steps would each write a file for nothing
-            self._detector.save_status(self.done)
+# A model that runs more often than this without gradients, in a row, is being evaluated. Fewer
+# calls may serve the training step that follows, as a teacher's do.
+_MOST_HELPER_CALLS = 2
 
 
-class _SharedSchedule(_ScheduleWithStatus):
-    """The command's choice of steps, which outlives each loop that the script makes."""
+@dataclass
+class Job:
+    """What the detectors of all threads have learned."""
 
-    def open_window_if_due(self) -> None:
-        if compiler.is_used and self.done == self.skip == 0:
-            self.skip = 1  # the first step is going to compile
-        super().open_window_if_due()
+    trains: bool = False  # then optimizers end the steps that count, and else calls do
+    has_backward: bool = False
+    ends_step: dict[Hashable, bool] = field(default_factory=dict)  # whether this work last did
+    trained: set[str] = field(default_factory=set)  # models that ran with gradients in train mode
+    helpers: set[str] = field(default_factory=set)  # those that run without, within training steps
+    suspects: dict[str, int] = field(default_factory=dict)  # possible helpers, and when last seen
+    training_steps: int = 0
+    turns: dict[Hashable, str] = field(default_factory=dict)  # the kind, by an optimizer's weights
+    entry_points: dict[str, str | None] = field(default_factory=dict)  # each model's first method
 
-    def close(self) -> None:
-        pass
+    def is_evaluation(self, call: Call) -> bool:
+        return call.is_eval_mode and call.model in self.trained
 
 
-class _NoWindow(_SharedSchedule):
-    def __init__(self, detector: "StepDetector") -> None:
-        super().__init__(0, None, detector)
-        self.is_over = True
+@dataclass
+class _Step:
+    kind: str
+    first: Call | None = None
+    layers: set[Hashable] = field(default_factory=set)
+    optimizers: set[Hashable] = field(default_factory=set)
+    helper_calls: Counter[str] = field(default_factory=Counter)
+    has_grad: bool = False
+    has_backward: bool = False
+    is_running: bool = False  # work has begun and has not returned
+    is_compiled: bool = False
+    is_counted: bool = False
+    last_work: Hashable = None
+    closed_in: int | None = None  # the number of its last range, once that is closed
 
+    @property
+    def is_training(self) -> bool:
+        return self.kind.partition("#")[0] == TRAIN
 
-class _Thread(threading.local):
-    loop: Loop | None = None
-    compilations = 0  # as its step began
-    awaits_next = False  # a counted call has returned, and its step may go on with backward
-    awaits_ranges = False  # the step is over, but for ranges of the script's that are still open
-    first_layer = 0
+    @property
+    def has_only_helpers(self) -> bool:
+        return self.is_training and not (self.has_grad or self.optimizers)
 
 
 class StepDetector:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._schedule: Schedule | None = None
-        self._thread = _Thread()
-        self._script_steps: str | None = None  # the name of the first loop that the script marks
-        self._script_loops = 0  # how many it has made of that name
-        self._has_optimizer = False
-        self._calls = 0
+    """The steps of one thread.
 
-    @guarded
-    def hand_over(self, name: str, skip: int, count: int | None) -> Schedule:
-        if self._script_steps is None:
-            self._script_steps = name
-            self._count_anew()
-        if not self._plan.chooses_steps:
-            self._script_loops += name == self._script_steps
-            return _ScheduleWithStatus(skip, count, self)
-        # Loops of another name, such as validation, do not use up the chosen steps.
-        return self._shared_schedule() if name == self._script_steps else _NoWindow(self)
+    With `tiles`, each range opens as the last closes, so that steps add up to the loop's time. That
+    is wrong for a thread that serves requests, whose waits belong to no step.
+    """
 
-    @guarded
-    def allows_capture(self) -> bool:
-        if not self._plan.chooses_steps:
-            self._abandon_step()  # the next one begins inside the window
-        return not self._plan.chooses_steps
+    def __init__(self, job: Job, tiles: bool = True) -> None:
+        self._job, self._tiles = job, tiles
+        self._actions: list[Action] = []
+        self._range, self._is_open = 0, False  # the number of the last range that was opened
+        self._range_has_data = self._range_is_compiled = False
+        self._step: _Step | None = None
+        self._paused: _Step | None = None  # a training step that an evaluation has interrupted
+        self._evaluations: list[_Step] = []  # the last few, if nothing else came after them
+        self._generations: dict[str, Generation] = {}
+        self.awaits_ranges = False  # the step is over, but for ranges of the script's
 
-    @guarded
-    def save_status(self, steps: int) -> None:
-        unit = "optimizer step" if self._counts_optimizer else "model call"
-        unit = "step" if self._script_marks_steps else unit
-        JobStatus(steps, unit, self._calls, self._script_loops).save(self._plan)
+    def on(self, event: events.Event) -> list[Action]:
+        if isinstance(event, Work):
+            self._on_work(event)
+        elif isinstance(event, events.Done):
+            self._on_done(event)
+        elif isinstance(event, events.RangesClosed) and self.awaits_ranges:
+            self._end_step()
+        elif isinstance(event, events.Data):
+            self._on_data()
+        elif isinstance(event, events.Preparation) and (self._tiles or self._step is not None):
+            self._open()
+        elif isinstance(event, events.Compiled):
+            self._range_is_compiled = True
+        elif isinstance(event, events.Stop):
+            self._end_step(opens_next=False)
+            self._close_empty_range()
+            self._step = self._paused = None
+            self._evaluations.clear()
+        actions, self._actions = self._actions, []
+        return actions
 
-    def after_fork(self) -> None:
-        self._thread, self._schedule = _Thread(), None
+    # Where one step ends and the next begins.
 
-    @guarded
-    def at_exit(self) -> None:
-        self._end_awaited_step()
-        self._abandon_step()
-        if self._schedule is not None and not self._script_marks_steps:
-            self.save_status(self._schedule.done)
+    def _may_be_over(self, step: _Step) -> bool:
+        return not step.is_running and (bool(step.optimizers) or not step.is_training)
 
-    @guarded
-    def on_optimizer_made(self) -> None:
-        if not self._has_optimizer and self._plan.step_on is None and not self._script_marks_steps:
-            self._count_anew()  # calls so far were a dry run, not inference
-        self._has_optimizer = True
+    def _is_another_round(self, step: _Step, call: Call) -> bool:
+        """`model.encode(x)` calls only layers, so its next call shows by their repeating."""
+        first = step.first
+        if first is None or call.layer is None:
+            return True
+        if (call.model, call.method) != (first.model, first.method):
+            return True
+        return call.layer == first.layer or (call.method is None and call.layer in step.layers)
 
-    @guarded
-    def on_call(self, module: nn.Module, has_returned: bool) -> None:
-        if self._is_idle() or not _is_model(module) or _core.is_open("data"):
-            return
-        thread, is_root = self._thread, registry.is_root(module)
-        if not has_returned:
-            # After model.forward(x), the layers are the calls. A step is then one round of them.
-            if is_root or thread.first_layer in (0, id(module)) or thread.awaits_ranges:
-                self._calls += 1
-                self._end_awaited_step()
-                thread.first_layer = 0 if is_root else id(module)
-            self._ensure_step_is_open()
-        elif not self._counts_optimizer:
-            thread.awaits_next = True
-            if is_root and not (
-                torch.is_grad_enabled() and modules.attributes(module).get("training")
-            ):
-                self._end_step_soon()
+    def _starts_step(self, step: _Step, work: Work, phase: str | None) -> bool:
+        job = self._job
+        if isinstance(work, Optimizer):
+            return work.identity in step.optimizers or (job.trains and not step.is_training)
+        if isinstance(work, Backward):
+            has_no_model = bool(step.optimizers) and step.first is None
+            return has_no_model or (job.trains and not step.is_training)
+        if step.optimizers or phase is not None:
+            return True
+        if step.is_training:
+            if work.has_grad:
+                return False
+            is_too_often = not step.has_grad and step.helper_calls[work.model] >= _MOST_HELPER_CALLS
+            return job.is_evaluation(work) or (is_too_often and self._is_another_round(step, work))
+        if work.has_grad != step.has_grad:
+            return True
+        # With no optimizer, the calls that lead up to one backward pass are one step.
+        awaits_backward = job.has_backward and step.has_grad and not step.has_backward
+        if awaits_backward and not job.trains and step.first and work.model != step.first.model:
+            return False
+        return self._is_another_round(step, work)
 
-    @guarded
-    def before_data(self) -> None:
-        if not self._is_idle():
-            self._end_awaited_step()
-            if _on_main_thread():  # another thread may do nothing but fetch data
-                self._ensure_step_is_open()
+    def _kind_of(self, work: Work, phase: str | None) -> str:
+        job = self._job
+        if not isinstance(work, Call):
+            return TRAIN if job.trains else verdicts.NO_STEP
+        if phase is not None:
+            return phase
+        if job.trains:
+            serves_training = work.has_grad or work.model in job.helpers
+            return TRAIN if serves_training and not job.is_evaluation(work) else EVAL
+        method = None if work.method == "forward" else work.method
+        is_first = job.entry_points.setdefault(work.model, method) == method
+        return work.model if is_first else f"{work.model}.{method or 'forward'}"
 
-    @guarded
-    def before_work(self) -> None:
-        if not self._is_idle():
-            if self._thread.awaits_ranges:
-                self._end_step()
-            self._ensure_step_is_open()
+    # Events.
 
-    @guarded
-    def after_optimizer_step(self) -> None:
-        if self._counts_optimizer and not self._is_idle():
-            self._end_step_soon()
-
-    @property
-    def _script_marks_steps(self) -> bool:
-        return self._script_steps is not None
-
-    @property
-    def _counts_optimizer(self) -> bool:
-        step_on = self._plan.step_on
-        return self._has_optimizer if step_on is None else step_on == "optimizer"
-
-    def _is_idle(self) -> bool:
-        return self._script_marks_steps or in_backward() or get_worker_info() is not None
-
-    def _shared_schedule(self) -> Schedule:
-        if self._schedule is None:
-            plan = self._plan
-            self._schedule = (
-                _SharedSchedule(plan.skip or 0, plan.count, self)
-                if plan.chooses_steps
-                else _NoWindow(self)
-            )
-        return self._schedule
-
-    def _ensure_step_is_open(self) -> Loop:
-        loop = self._thread.loop = self._thread.loop or Loop("step", self._shared_schedule())
-        if not loop.in_step:
-            self._thread.compilations = compiler.compilations
-            loop.begin_step()
-        return loop
-
-    def _end_step(self) -> None:
-        self._stop_waiting()
-        loop = self._ensure_step_is_open()
-        loop.end_step(None if self._thread.compilations == compiler.compilations else "compiled")
-        # Steps follow each other without a gap, so they add up to the loop's time. The one that
-        # is open at exit is marked incomplete, which only the main thread can do.
-        if _on_main_thread():
-            self._ensure_step_is_open()
-
-    def _end_step_soon(self) -> None:
-        """Now, or when the script's ranges around this moment close, or when more work begins."""
-        if self._ensure_step_is_open().is_inside_a_range:
-            self._thread.awaits_ranges = True
-            _core.set_close_listener(self._after_close)
+    def _on_work(self, work: Work) -> None:
+        step, phase = self._step, self._phase_of(work)
+        if isinstance(work, Call) and work.has_grad and not work.is_eval_mode:
+            self._job.trained.add(work.model)
+        if (
+            step
+            and step.has_only_helpers
+            and isinstance(work, Call)
+            and self._job.is_evaluation(work)
+        ):
+            step.kind = EVAL  # a frozen backbone has run, for a head that is being evaluated
+            is_new = False
         else:
-            self._end_step()
+            is_new = step is None or self._starts_step(step, work, phase)
+        if step is not None and self._may_be_over(step):
+            self._job.ends_step[step.last_work] = is_new
+        self.awaits_ranges = False
+        if step is None or is_new:
+            step = self._start_step(work, self._kind_of(work, phase))
+        elif step.closed_in is not None:
+            self._join(step)
+        self._note(step, work)
 
-    @guarded
-    def _after_close(self) -> None:
-        if self._thread.awaits_ranges and not self._ensure_step_is_open().is_inside_a_range:
-            self._end_step()
+    def _phase_of(self, work: Work) -> str | None:
+        if not isinstance(work, Call) or work.tokens is None or work.has_grad:
+            return None
+        return self._generations.setdefault(work.model, Generation()).phase_of(work.tokens)
 
-    def _end_awaited_step(self) -> None:
-        if self._thread.awaits_next or self._thread.awaits_ranges:
-            self._end_step()
+    def _note(self, step: _Step, work: Work) -> None:
+        step.is_running = True
+        if isinstance(work, Call):
+            if not work.has_grad and self._is_another_round(step, work):
+                step.helper_calls[work.model] += 1
+            step.first = step.first or work
+            step.layers.add(work.layer)
+            step.has_grad |= work.has_grad
+            step.last_work = work.model, work.layer, work.has_grad
+        elif isinstance(work, Backward):
+            step.has_backward = step.has_grad = self._job.has_backward = True
+            step.last_work = work
+        else:
+            if self._job.trains:
+                turns, number = self._job.turns, len({*self._job.turns.values()}) + 1
+                new = step.kind if step.optimizers or number == 1 else f"{TRAIN}#{number}"
+                kind = turns.setdefault(work.weights, new)
+                step.kind = step.kind if step.optimizers else kind
+            step.optimizers.add(work.identity)
+            step.last_work = Optimizer, work.weights
 
-    def _stop_waiting(self) -> None:
-        if self._thread.awaits_ranges:
-            _core.set_close_listener(None)
-        self._thread.awaits_next = self._thread.awaits_ranges = False
-        self._thread.first_layer = 0
+    def _on_done(self, done: events.Done) -> None:
+        step = self._step
+        if step is None or step.closed_in is not None:
+            return
+        step.is_running = False
+        if self._may_be_over(step) and self._job.ends_step.get(step.last_work, True):
+            self.awaits_ranges = done.is_in_range
+            if not done.is_in_range:
+                self._end_step()
 
-    def _abandon_step(self) -> None:
-        self._stop_waiting()
-        if self._thread.loop is not None:
-            self._thread.loop.end_step("incomplete")
+    def _on_data(self) -> None:
+        step = self._step
+        if step is not None and step.closed_in is None:
+            if step.has_only_helpers:
+                step.kind = EVAL  # a helper ran, and no training followed
+            if self._may_be_over(step):
+                self._end_step()
+        self._evaluations.clear()
+        if self._tiles or step is not None:  # another thread may do nothing but fetch data
+            self._open()
+            self._range_has_data = True
 
-    def _count_anew(self) -> None:
-        self._abandon_step()
-        if self._schedule is not None:
-            self._schedule.done = self._schedule.uncounted = 0
+    # Steps.
 
+    def _start_step(self, work: Work, kind: str) -> _Step:
+        before, step = self._step, _Step(kind)
+        if before is not None and before.is_training and not before.optimizers:
+            self._interrupt_training(before, step, work)
+        self._end_step(opens_next=False)
+        earlier = self._earlier_parts(work) if step.is_training else []
+        # What a script does between unlike phases, such as saving a checkpoint, is in neither.
+        changes_phase = before is not None and before.is_training != step.is_training
+        if (changes_phase or kind == PREFILL) and not earlier and not self._range_has_data:
+            self._close_empty_range()
+        self._open()
+        self._actions.append(events.Start())
+        is_after_prompt = kind == DECODE and before and before.kind not in (PREFILL, DECODE)
+        if is_after_prompt and before and before.first and before.first.tokens and before.closed_in:
+            self._actions.append(Mark(verdicts.KIND + PREFILL, self._range - before.closed_in))
+        for part in earlier:
+            self._join(part)
+            step.first = step.first or part.first
+            step.has_grad |= part.has_grad
+        self._paused = None if step.is_training else self._paused
+        if step.kind == EVAL:
+            self._evaluations = [*self._evaluations[-4 * _MOST_HELPER_CALLS :], step]
+        else:
+            self._evaluations.clear()
+        self._step = step
+        return step
 
-def _is_model(module: nn.Module) -> bool:
-    return modules.has_weights(module) and "_is_replica" not in modules.attributes(module)
+    def _interrupt_training(self, training: _Step, next_step: _Step, work: Work) -> None:
+        if training.has_grad:
+            self._paused = training
+        elif isinstance(work, Call):
+            # It began with a helper, which has run too often to be one.
+            self._job.helpers.discard(work.model)
+            next_step.kind = EVAL if next_step.is_training else next_step.kind
 
+    def _earlier_parts(self, work: Work) -> list[_Step]:
+        """The closed steps that belong to the training step which this work starts."""
+        job, parts = self._job, [self._paused] if self._paused else []
+        if not isinstance(work, Call):  # so the last calls were not an evaluation after all
+            return parts + self._evaluations[-1:]
+        calls = [step.first for step in self._evaluations if step.first is not None]
+        counts = Counter(call.model for call in calls)
+        if (
+            any(map(job.is_evaluation, calls))
+            or max(counts.values(), default=0) > _MOST_HELPER_CALLS
+        ):
+            return parts
+        # A helper runs before the very first step, or before one step after another.
+        recently = job.training_steps - len({*job.turns.values()})
+        is_regular = all(job.suspects.get(model, -1) >= recently for model in counts)
+        job.suspects.update(dict.fromkeys(counts, job.training_steps))
+        if job.training_steps and not is_regular:
+            return parts
+        job.helpers.update(counts)
+        return parts + self._evaluations
 
-def _on_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+    def _join(self, step: _Step) -> None:
+        self._open()
+        if step.closed_in is not None:
+            self._actions.append(Mark(verdicts.JOINS, self._range - step.closed_in))
+        self._range_is_compiled |= step.is_compiled
+        step.closed_in = None
+
+    def _end_step(self, opens_next: bool = True) -> None:
+        step, self.awaits_ranges = self._step, False
+        if step is None or step.closed_in is not None:
+            return
+        step.closed_in = self._range
+        step.is_compiled, self._range_is_compiled = self._range_is_compiled, False
+        is_whole = self._may_be_over(step) and step.kind != verdicts.NO_STEP
+        counts = is_whole and not step.is_counted and step.is_training == self._job.trains
+        step.is_counted |= counts
+        self._job.training_steps += counts and step.is_training
+        if is_whole:
+            self._actions.append(Mark(verdicts.KIND + step.kind))
+        else:
+            self._actions.append(Mark(verdicts.INCOMPLETE))
+        if step.is_compiled:
+            self._actions.append(Mark(verdicts.COMPILED))
+        self._close(Close(counts, step.is_compiled))
+        if opens_next and self._tiles:
+            self._open()
+
+    # Ranges.
+
+    def _open(self) -> None:
+        if not self._is_open:
+            self._range, self._is_open, self._range_has_data = self._range + 1, True, False
+            self._actions.append(events.Open())
+
+    def _close(self, action: Close) -> None:
+        self._is_open = False
+        self._actions.append(action)
+
+    def _close_empty_range(self) -> None:
+        if self._is_open:
+            self._actions.append(Mark(verdicts.NO_STEP))
+            self._close(Close())

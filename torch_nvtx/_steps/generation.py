@@ -1,0 +1,35 @@
+"""Tells a language model's first call on a prompt from its later ones, by their sizes alone."""
+
+from .events import Tokens
+
+PREFILL, DECODE = "prefill", "decode"
+
+
+def _goes_on(now: Tokens, before: Tokens, phase_before: str | None) -> bool:
+    if now.has_cache and now.earlier is not None:
+        return now.earlier > 0
+    if now.length == 1 and (now.has_cache or now.is_in_generate or now.has_more_arguments):
+        return now.earlier != 0 and (before.length > 1 or phase_before is not None)
+    # With no cache the text grows by a token, until it is cropped to the model's context. Batches
+    # that are sorted by length do so too, hence the need for a caller that generates.
+    has_grown = now.length == before.length + 1
+    is_cropped = now.length == before.length and phase_before == DECODE
+    return now.is_in_generate and not now.has_cache and (has_grown or is_cropped)
+
+
+class Generation:
+    """One model's calls on one thread."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Tokens, str | None] | None = None
+        self._has_decoded = False
+
+    def phase_of(self, tokens: Tokens) -> str | None:
+        """None if nothing says so far that it generates. A DECODE after that shows a PREFILL."""
+        phase = None
+        if self._last is not None and _goes_on(tokens, *self._last):
+            phase, self._has_decoded = DECODE, True
+        elif tokens.has_cache or (self._has_decoded and tokens.length > 1):
+            phase = PREFILL
+        self._last = tokens, phase
+        return phase
