@@ -181,10 +181,18 @@ PyObject* call_layer(PyObject* /*self*/, PyObject* const* args, std::size_t flag
   is_inside = true;
   PyObject* returned = translate_errors([&]() -> PyObject* {
     const py::object watcher = state().watcher;
-    watcher(py::handle(args[0]), false);
+    find_or_resolve(args[0]);  // so that the watcher finds the module named
+    const Py_ssize_t count = PyVectorcall_NARGS(flags);
+    py::list positional;
+    std::for_each(args + 1, args + count, [&](py::handle value) { positional.append(value); });
+    py::dict named;
+    for (Py_ssize_t at = 0; keywords != nullptr && at < PyTuple_GET_SIZE(keywords); ++at) {
+      named[PyTuple_GET_ITEM(keywords, at)] = py::handle(args[count + at]);
+    }
+    watcher(py::handle(args[0]), positional, named);
     auto result = py::reinterpret_steal<py::object>(call());
     if (result) {
-      watcher(py::handle(args[0]), true);
+      watcher(py::handle(args[0]), py::none(), named);
     }
     return result.release().ptr();
   });

@@ -40,12 +40,12 @@ class Scope {
     return was_open;
   }
 
-  // Whether this thread has another of the user's ranges open: inside this one, or `anywhere`.
-  [[nodiscard]] bool has_open_user_range(bool anywhere) const {
+  // Whether this thread has one of the user's ranges open inside this one.
+  [[nodiscard]] bool has_open_user_range() const {
     const std::uint64_t own = open_.empty() ? 0 : open_.back().token.serial;
     const auto& ranges = RangeStack::of_this_thread().ranges();
-    return std::any_of(ranges.begin(), ranges.end(), [=](const OpenRange& range) {
-      return range.kind != Kind::kInternal && (anywhere ? range.serial != own : range.serial > own);
+    return std::any_of(ranges.begin(), ranges.end(), [own](const OpenRange& range) {
+      return range.kind != Kind::kInternal && range.serial > own;
     });
   }
 

@@ -116,7 +116,7 @@ try:
 except AssertionError:
     outer.step(), outer.step()
 """
-    assert calls(report.read(profile(recorder, text))) == {"step": 2, "optimizer": 3}
+    assert calls(report.read(profile(recorder, text))) == {"step": 2, "optimizer": 2}
 
 
 @pytest.mark.parametrize("options", [[], ["--skip", "2", "--steps", "3"]])
@@ -195,7 +195,7 @@ def test_the_exit_code_and_the_users_sitecustomize(profiler):
     processes.script(site, "import sys; sys.mine = 7", "sitecustomize.py")
     text = f"{TRAINING}import sitecustomize\nsys.exit(sitecustomize.sys.mine)"
     profile(profiler, text, code=7, PYTHONPATH=site)
-    assert "Sequential.1.1" in profiler.done.stdout
+    assert "1 Linear" in profiler.done.stdout
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["process", "group"])

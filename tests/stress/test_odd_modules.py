@@ -9,7 +9,7 @@ import torch_nvtx
 from support.isolation import isolated
 from support.models import inputs
 from torch_nvtx._layers import modules
-from torch_nvtx._steps.detector import _is_model
+from torch_nvtx._steps import calls as step_calls
 
 _isolated = pytest.fixture(autouse=True)(isolated)
 PROPERTY = settings(
@@ -84,7 +84,8 @@ def test_no_override_is_called_and_every_layer_has_its_range(record, shape, way)
             if is_annotated and way != "emit_nvtx":
                 getattr(torch_nvtx, way)(model)
             if is_annotated:
-                _is_model(model)
+                step_calls.is_model(model)
+                step_calls.describe(model, (), {})
             model(inputs(grad=True)).sum().backward()
         attributes(model)["_modules"].clear()  # it may hold itself, and keep its name taken
         # Under a profiler, nn.Module.__call__ itself reads the slot a second time.

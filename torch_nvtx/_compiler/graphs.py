@@ -69,9 +69,9 @@ class Graph:
             watcher = call_hook.outermost_watcher()
             if watcher is None or model is None:
                 return run(call, args, kwargs)
-            watcher(model, False)
+            watcher(model, args, kwargs)
             outputs = run(call, args, kwargs)
-            watcher(model, True)
+            watcher(model, None, kwargs)
             return outputs
 
         @never_compiled_alone

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass
 class _CompilerState:
     is_used: bool = False  # torch.compile has been called
-    compilations: int = 0  # of forward or backward graphs, with recordings of CUDA graphs
+    compilations: int = 0  # of forward or backward graphs, with captures of CUDA graphs
     python_wrappers: int = 0  # Inductor's graphs, compiled or cached, whose wrapper is Python
     is_broken: bool = False  # a private part of torch has proved to be gone or different
 

@@ -1,7 +1,7 @@
 """Gets module calls to csrc/python/layer_hook.cpp, which explains the hook point."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
 from typing import Any
 
@@ -13,8 +13,9 @@ from .._compiler.tracing import eval_frame
 from .._session.guard import guarded
 from .._session.patches import Patches
 
-# Hears of each thread's outermost module calls: before each, and after one that has returned.
-Watcher = Callable[[nn.Module, bool], None]
+# Hears of each thread's outermost module calls: before each with its arguments, and after one
+# that has returned with None for the positional ones.
+Watcher = Callable[[nn.Module, Sequence[object] | None, Mapping[str, object]], None]
 
 _SLOT = "_compiled_call_impl"
 
@@ -75,7 +76,7 @@ _entered = _Entered()
 @guarded
 def _before_forward(module: nn.Module, args: tuple[Any, ...]) -> None:
     if (watcher := outermost_watcher()) is not None:
-        watcher(module, False)
+        watcher(module, args, {})
     _entered.layers.append((id(module), _core.enter_layer(module, list(args))))
 
 
@@ -87,4 +88,4 @@ def _after_forward(module: nn.Module, args: tuple[Any, ...], output: Any) -> Non
         if token is not None:
             _core.leave_layer(*token)
         if (watcher := outermost_watcher()) is not None:
-            watcher(module, True)
+            watcher(module, None, {})

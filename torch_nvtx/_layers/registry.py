@@ -13,7 +13,7 @@ from .._session import metadata
 from .._session.guard import guarded
 from .._session.patches import Patches
 from . import call_hook, modules
-from .adoption import Adoption, is_compiler_graph, owner_on_stack
+from .adoption import Adoption, holder_near, is_compiler_graph, owner_on_stack
 from .filters import LayerFilter
 from .names import Names
 from .tree import Tree
@@ -72,13 +72,16 @@ class _Registry:
             self._remove_adopted()
             self._update_now()
 
-    def is_root(self, module: nn.Module) -> bool:
-        """False for a module that is known only as a layer of another."""
+    def model_of(self, module: nn.Module) -> tuple[str, bool]:
+        """The name of the model that the module is in, and whether it is that model itself."""
         with self._lock:
             layer = None if self._names is None else self._names.layer_of(module)
-            roots = [tree.root() for tree in layer.trees] if layer is not None else [module]
+            trees = [(tree.name, tree.root()) for tree in layer.trees] if layer is not None else []
         inner = modules.unwrapped(module)
-        return any(root is not None and modules.unwrapped(root) is inner for root in roots)
+        for name, root in trees:
+            if name is not None and root is not None and modules.unwrapped(root) is inner:
+                return name, True
+        return (trees[0][0] or "", False) if trees else (modules.class_name(inner), True)
 
     def _note_removal(self, tree: Tree) -> None:
         self._trees.pop(tree, None)
@@ -106,7 +109,7 @@ class _Registry:
                 tree.clear()
 
     @guarded
-    def _on_new_child(self, parent: nn.Module, key: str, child: object) -> None:
+    def _on_new_child(self, parent: nn.Module, key: str | int, child: object) -> None:
         with self._lock:
             layer = None if self._names is None else self._names.layer_of(parent)
             for tree in layer.trees if layer is not None else ():
@@ -125,8 +128,16 @@ class _Registry:
             if not self._adoptions:
                 return
             layer = names.layer_of(module)
+            if layer is not None and layer.name is None and not layer.is_adopted:
+                names.release_where_gone(module)
+                layer = names.layer_of(module)
             if layer is None:
-                self._adopt(owner_on_stack(module, lambda m: names.layer_of(m) is not None), None)
+                owner, caller = owner_on_stack(module, lambda m: names.layer_of(m) is not None)
+                if caller is not None and (held := holder_near(caller, owner)) is not None:
+                    self._on_new_child(*held, owner)
+                    self._update(names)
+                if names.layer_of(module) is None:
+                    self._adopt(owner, None)
             elif layer.name is None and not layer.is_adopted:
                 # A filter left it out. It takes its name from the tree that it is in.
                 tree = next(iter(layer.trees))

@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import inspect
 import os
 import weakref
 from collections.abc import Callable
@@ -48,7 +49,11 @@ class Patches:
     def wrap(self, owner: object, name: str, make: Callable[[Any], AnyFunction]) -> None:
         """Replace a function by `make(function)`, under the original's name and signature."""
         original = getattr(owner, name)
-        self.replace(owner, name, functools.update_wrapper(make(original), original))
+        wrapper = functools.update_wrapper(make(original), original)
+        # inspect.getfullargspec, unlike inspect.signature, does not follow __wrapped__.
+        if inspect.isfunction(original) and "__wrapped__" not in vars(original):
+            vars(wrapper)["__signature__"] = inspect.signature(original)
+        self.replace(owner, name, wrapper)
 
     def when_imported(self, module: str, action: Callable[[], None]) -> None:
         def guarded_action() -> None:

@@ -1,16 +1,14 @@
 """Counts a loop's steps, marks them, and opens the capture window over the chosen ones."""
 
+import itertools
 import weakref
-from typing import Literal, Protocol
+from typing import Protocol
 
 from .. import _core
 from .._compiler.tracing import never_compiled_alone
 from .._session.patches import Patches
+from . import verdicts
 from .window import event, window
-
-# The mark that a step gets when it does not end in the usual way. A report judges an interrupted
-# step by what it holds, and leaves the others out.
-Verdict = Literal["incomplete", "interrupted", "compiled"]
 
 
 class Schedule:
@@ -34,7 +32,6 @@ class Schedule:
         self.done += 1
         if self.count is not None and self.done >= self.skip + self.count + self.uncounted:
             self.is_over = True
-            window.release(self)
 
     def close(self) -> None:
         self.is_over = True
@@ -72,7 +69,7 @@ def script_may_capture() -> bool:
 
 
 class LoopRange:
-    """`data`, `backward` or `optimizer`. It stays shut if the script has one of that name open."""
+    """A part of a step, such as `data`. It stays shut if one of that name is open already."""
 
     @never_compiled_alone
     def __init__(self, name: str) -> None:
@@ -97,7 +94,8 @@ class Loop:
     def __init__(self, name: str, schedule: Schedule) -> None:
         self.schedule = schedule
         self.index = -1  # of the step that began last
-        self._name = name
+        self.name = name
+        self.began = 0  # when its step did, among the steps of all loops
         self._step: _core.Scope | None = None
         _loops.add(self)
 
@@ -105,34 +103,36 @@ class Loop:
     def in_step(self) -> bool:
         return self._step is not None
 
-    @property
-    def is_inside_a_range(self) -> bool:
-        """Whether ending the step here would cut a range of the script's in two."""
-        # The first step may itself have begun inside the range around its iteration.
-        return self._step is not None and self._step.has_open_user_range(self.index == 0)
-
     def begin_step(self) -> None:
         self.schedule.open_window_if_due()
-        self.index = self.schedule.done
-        self._step = event(self._name, self.index)
+        self.index, self.began = self.schedule.done, next(_order)
+        self._step = event(self.name, self.index)
         self._step.enter(0)
 
-    def end_step(self, verdict: Verdict | None = None) -> None:
+    def end_step(self, verdict: str | None = None) -> None:
         step, self._step = self._step, None
         if step is None:
             return
         if verdict is not None:
             event(verdict).mark()
         step.leave(False)
-        if verdict != "incomplete":
-            self.schedule.finish_step(counts=verdict != "compiled")
+        self.schedule.finish_step()
+        if self.schedule.is_over:
+            window.release(self.schedule)
 
     def close(self) -> None:
-        self.end_step("interrupted")
+        self.end_step(verdicts.INTERRUPTED)
         self.schedule.close()
 
 
 _loops: "weakref.WeakSet[Loop]" = weakref.WeakSet()
+_order = itertools.count(1)
+
+
+def name_of_innermost() -> str | None:
+    """Of the loops that are in a step."""
+    running = [loop for loop in list(_loops) if loop.in_step]
+    return max(running, key=lambda loop: loop.began).name if running else None
 
 
 def _close_loops() -> None:

@@ -7,7 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from .. import _arguments
 from .._compiler.tracing import is_tracing, never_compiled_alone
-from .loop import Loop, LoopRange, Verdict, schedule_for_script, script_may_capture
+from . import verdicts
+from .loop import Loop, LoopRange, schedule_for_script, script_may_capture
 from .window import window
 
 __all__ = ["Stepper", "capture", "steps"]
@@ -35,10 +36,14 @@ class _LoopOwner:
         schedule = schedule_for_script(name or "step", *self._choice[1:])
         self._loop = Loop(name or "step", schedule)
 
+    def _is_live(self) -> bool:
+        """One that was made inside compiled code has no loop, also after a graph break."""
+        return not is_tracing() and "_loop" in vars(self)
+
     @never_compiled_alone
     def close(self) -> None:
         """End the current step and the capture window. Harmless when called again."""
-        if not is_tracing():
+        if self._is_live():
             self._loop.close()
 
     def __enter__(self: Self) -> Self:
@@ -50,8 +55,7 @@ class _LoopOwner:
 
     @never_compiled_alone
     def __del__(self) -> None:
-        if "_loop" in vars(self):
-            self.close()
+        self.close()
 
 
 class Stepper(_LoopOwner):
@@ -67,7 +71,7 @@ class Stepper(_LoopOwner):
     @never_compiled_alone
     def step(self) -> None:
         """End the step before, if any, and begin the next."""
-        if not is_tracing():
+        if self._is_live():
             self._loop.end_step()
             self._loop.begin_step()
 
@@ -98,7 +102,7 @@ class _Iterator(Generic[Item]):
         except StopIteration:
             self._owner = None
             raise
-        loop.end_step("interrupted")  # of another iterator, left by a break
+        loop.end_step(verdicts.INTERRUPTED)  # of another iterator, left by a break
         loop.begin_step()
         self._index = loop.index
         return item
@@ -106,12 +110,12 @@ class _Iterator(Generic[Item]):
     @never_compiled_alone
     def close(self) -> None:
         """Stop iterating, as a generator's `close` does."""
-        self._end_step("interrupted")
+        self._end_step(verdicts.INTERRUPTED)
         self._items, self._owner = iter(()), None
 
     __del__ = close
 
-    def _end_step(self, verdict: Verdict | None) -> None:
+    def _end_step(self, verdict: str | None) -> None:
         index, self._index = self._index, None
         if index == self._loop.index:
             self._loop.end_step(verdict)

@@ -1,13 +1,14 @@
-"""Puts ranges around torch's waits for data, backward passes and optimizer steps.
+"""Wraps the functions of torch's that make up a step, and that have no hook.
 
 Each wrapper calls the original with the same arguments, and all else that it does is guarded.
 """
 
+import functools
 import inspect
 import operator
-import threading
 import types
 import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,100 +16,36 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader, dataloader
 
-from .. import _core
 from .._compiler.tracing import runs_eagerly
-from .._layers import call_hook, modules
-from .._session.frames import in_backward
+from .._layers import call_hook
 from .._session.guard import guarded
 from .._session.patches import AnyFunction, Patches
-from .detector import StepDetector
-from .loop import LoopRange
+from .found import FoundSteps
+from .hooks import Hooks
 
 
-class _Thread(threading.local):
-    # The range of the optimizer that is stepping. It pauses while its closure runs the model.
-    optimizer: LoopRange | None = None
-
-
-class _Hooks:
-    """What happens before and after each wrapped call. `end_…` gets what `begin_…` returned."""
-
-    def __init__(self, detector: StepDetector, patches: Patches) -> None:
-        self._detector, self._patches, self._thread = detector, patches, _Thread()
-
-    def _is_off(self) -> bool:
-        return self._patches.is_undone or in_backward()
-
-    @guarded
-    def on_call(self, module: nn.Module, has_returned: bool) -> None:
-        if self._thread.optimizer is not None:
-            self._thread.optimizer.close()
-        self._detector.on_call(module, has_returned)
-
-    @guarded
-    def begin_data(self) -> LoopRange | None:
-        if self._is_off():
-            return None
-        self._detector.before_data()
-        return LoopRange("data").open()
-
-    @guarded
-    def end_data(self, wait: LoopRange | None) -> None:
-        if wait is not None:
-            wait.close()
-
-    @guarded
-    def begin_backward(self) -> LoopRange | None:
-        if self._is_off():
-            return None
-        if self._thread.optimizer is not None:
-            self._thread.optimizer.close()
-        self._detector.before_work()
-        return LoopRange("backward").open()
-
-    @guarded
-    def end_backward(self, backward: LoopRange | None) -> None:
-        if backward is None:
-            return
-        backward.close()
-        # If the script has a `backward` of its own open, it marks these parts itself.
-        if self._thread.optimizer is not None and not _core.is_open("backward"):
-            self._thread.optimizer.open()
-
-    @guarded
-    def begin_step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> LoopRange | None:
-        if self._is_off() or self._thread.optimizer is not None:
-            return None
-        self._detector.before_work()
-        step = self._thread.optimizer = LoopRange("optimizer")
-        closure = args[1] if len(args) > 1 else kwargs.get("closure")
-        return step if callable(closure) and not modules.is_module(closure) else step.open()
-
-    @guarded
-    def end_step(self, step: LoopRange | None, has_returned: bool) -> None:
-        if step is None:
-            return
-        self._thread.optimizer = None
-        step.close()
-        if has_returned:
-            self._detector.after_optimizer_step()
+@runs_eagerly
+def _run_step(hooks: Hooks, optimizer: object, closure: object, call: Callable[[], Any]) -> Any:
+    step, has_returned = hooks.begin_step(optimizer, closure), False
+    try:
+        result = call()
+        has_returned = True
+        return result
+    finally:
+        hooks.end_step(step, has_returned)
 
 
 class _StepWithRange:
     """torch's public step hooks would not do: one is skipped on an error, and both get pickled."""
 
-    def __init__(self, original: AnyFunction, hooks: _Hooks) -> None:
+    def __init__(self, original: AnyFunction, hooks: Hooks) -> None:
         self._original, self._hooks = original, hooks
 
     @runs_eagerly
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        step, has_returned = self._hooks.begin_step(args, kwargs), False
-        try:
-            result = self._original(*args, **kwargs)
-            has_returned = True
-            return result
-        finally:
-            self._hooks.end_step(step, has_returned)
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        call = functools.partial(self._original, *args, **kwargs)
+        return _run_step(self._hooks, args[0] if args else None, closure, call)
 
     def __reduce__(self) -> tuple[object, ...]:
         return operator.getitem, ((self._original,), 0)  # loads as the original
@@ -128,7 +65,7 @@ class _StepWithRange:
         return runs_eagerly(types.FunctionType(code, scope, closure=step.__closure__))
 
 
-def _wrap_optimizers(hooks: _Hooks, detector: StepDetector, patches: Patches) -> None:
+def _wrap_optimizers(hooks: Hooks, steps: FoundSteps, patches: Patches) -> None:
     ours: weakref.WeakSet[AnyFunction] = weakref.WeakSet()
 
     @guarded
@@ -140,7 +77,7 @@ def _wrap_optimizers(hooks: _Hooks, detector: StepDetector, patches: Patches) ->
         if inspect.isfunction(step := vars(owner)["step"]) and step not in ours:
             patches.wrap(owner, "step", lambda step: _StepWithRange(step, hooks).as_method())
             ours.add(vars(owner)["step"])
-        detector.on_optimizer_made()
+        steps.on_optimizer_made()
 
     def noting_optimizers(original: AnyFunction) -> AnyFunction:
         @runs_eagerly
@@ -154,37 +91,64 @@ def _wrap_optimizers(hooks: _Hooks, detector: StepDetector, patches: Patches) ->
     patches.wrap(Optimizer, "_patch_step_function", noting_optimizers)
 
 
-def install(detector: StepDetector, patches: Patches) -> None:
-    hooks = _Hooks(detector, patches)
+def _wrap_in_all(
+    patches: Patches, homes: Sequence[object], name: str, make: Callable[[Any], AnyFunction]
+) -> None:
+    """Wrap a function that several modules hold. All must get the same one, or pickle fails."""
+    if hasattr(homes[0], name):
+        patches.wrap(homes[0], name, make)
+        for home in homes[1:]:
+            patches.replace(home, name, getattr(homes[0], name))
 
-    def as_data_wait(original: AnyFunction) -> AnyFunction:
-        @runs_eagerly
-        def wait_for_data(self: object) -> Any:
-            wait = hooks.begin_data()
-            try:
-                return original(self)
-            finally:
-                hooks.end_data(wait)
 
-        return wait_for_data
+def install(hooks: Hooks, steps: FoundSteps, patches: Patches) -> None:
+    def in_range(name: str) -> Callable[[Any], AnyFunction]:
+        def make(original: AnyFunction) -> AnyFunction:
+            @runs_eagerly
+            def with_range(*args: Any, **kwargs: Any) -> Any:
+                opened = hooks.begin_range(name)
+                try:
+                    return original(*args, **kwargs)
+                finally:
+                    hooks.end_range(opened)
+
+            return with_range
+
+        return make
 
     def as_backward(original: AnyFunction) -> AnyFunction:
         @runs_eagerly
         def run_backward(*args: Any, **kwargs: Any) -> Any:
             # torch.autograd.grad comes here too, without accumulate_grad.
             backward = hooks.begin_backward() if kwargs.get("accumulate_grad") else None
+            has_returned = False
             try:
-                return original(*args, **kwargs)
+                result = original(*args, **kwargs)
+                has_returned = True
+                return result
             finally:
-                hooks.end_backward(backward)
+                hooks.end_backward(backward, has_returned)
 
         return run_backward
 
+    def as_scaled_step(original: AnyFunction) -> AnyFunction:
+        # The scaler skips the optimizer after an overflow, and the step is over all the same.
+        @runs_eagerly
+        def step(self: object, optimizer: object, *args: Any, **kwargs: Any) -> Any:
+            call = functools.partial(original, self, optimizer, *args, **kwargs)
+            return _run_step(hooks, optimizer, None, call)
+
+        return step
+
     call_hook.watch(hooks.on_call, patches)
-    patches.wrap(DataLoader, "__iter__", as_data_wait)
-    patches.wrap(dataloader._BaseDataLoaderIter, "__next__", as_data_wait)
-    _wrap_optimizers(hooks, detector, patches)
+    patches.wrap(DataLoader, "__iter__", in_range("data"))
+    patches.wrap(dataloader._BaseDataLoaderIter, "__next__", in_range("data"))
+    for owner in (Optimizer, nn.Module):
+        patches.wrap(owner, "zero_grad", in_range("zero_grad"))
+    for name in ("clip_grad_norm_", "clip_grad_value_"):
+        _wrap_in_all(patches, (nn.utils.clip_grad, nn.utils), name, in_range("clip_grad"))
+    patches.wrap(torch.amp.GradScaler, "step", as_scaled_step)
+    _wrap_optimizers(hooks, steps, patches)
     # And not torch.autograd.backward, which TorchScript and Dynamo recognise by its identity.
-    name = "_engine_run_backward"
-    patches.wrap(torch.autograd.graph, name, as_backward)
-    patches.replace(torch.autograd, name, getattr(torch.autograd.graph, name))
+    homes = torch.autograd.graph, torch.autograd
+    _wrap_in_all(patches, homes, "_engine_run_backward", as_backward)

@@ -13,6 +13,7 @@ from .._session import metadata
 from .._session.guard import guarded
 from .._session.patches import Patches
 from .._session.session import session
+from . import verdicts
 from .peers import Peers
 
 DOMAIN = "torch_nvtx"
@@ -54,6 +55,8 @@ class _Window:
 
     def __init__(self) -> None:
         self.reset()
+        # Whether nsys waits for the range `recording`, and not for `capture`.
+        self.has_recording_range = False
 
     def install(self, patches: Patches) -> None:
         patches.after_fork(self.reset)
@@ -64,7 +67,8 @@ class _Window:
         """A forked child starts here: the parent's window is not its to close."""
         self._lock = threading.RLock()
         self._holders: set[object] = set()
-        self._range_id = 0
+        self._range_ids: list[int] = []
+        self._is_recording = False
         self._device: int | None = None  # set once CUDA's profiler has been started
         self._peers: Peers | None = None
 
@@ -91,8 +95,19 @@ class _Window:
                 _on_device(self._device, torch.cuda.profiler.start)
             if not self._holders:
                 # Not pushed, so that any thread can end it and no other range's end disturbs it.
-                self._range_id = event("capture").start()
+                self.start_recording()
+                self._range_ids.insert(0, event("capture").start())
             self._holders.add(holder)
+
+    def start_recording(self) -> None:
+        """Have nsys record from now until the window ends, though that has not begun."""
+        with self._lock:
+            if self.has_recording_range and not self._is_recording:
+                self._is_recording = True
+                self._range_ids.append(event("recording").start())
+
+    def is_held_by(self, holder: object) -> bool:
+        return holder in self._holders
 
     @guarded
     def release(self, holder: object) -> None:
@@ -108,33 +123,34 @@ class _Window:
 
     def _close(self) -> None:
         _wait_for_gpus()
-        range_id, device, peers = self._range_id, self._device, self._peers
-        self._device = None
+        range_ids, device, peers = self._range_ids, self._device, self._peers
+        self._range_ids, self._device = [], None
         if peers is not None:
             peers.set_busy(False)
         if peers is None or (peers.all_arrived() and not peers.any_busy()):
-            _end(range_id, device)
+            _end(range_ids, device)
             return
         # The first end stops nsys for every rank. Waiting here could block a rank that needs this
         # one, so a thread waits. If the process exits first, the last rank ends the capture.
-        event("capture end").mark()
-        waiter = threading.Thread(target=_end_last, args=(peers, range_id, device), daemon=True)
+        event(verdicts.CAPTURE_END).mark()
+        waiter = threading.Thread(target=_end_last, args=(peers, range_ids, device), daemon=True)
         if threading.main_thread().is_alive():  # no thread can start during shutdown
             waiter.start()
 
 
-def _end(range_id: int, device: int | None) -> None:
-    _core.end(range_id)
+def _end(range_ids: list[int], device: int | None) -> None:
+    for range_id in range_ids:
+        _core.end(range_id)
     if device is not None:
         _on_device(device, torch.cuda.profiler.stop)
 
 
 @guarded
-def _end_last(peers: Peers, range_id: int, device: int | None) -> None:
+def _end_last(peers: Peers, range_ids: list[int], device: int | None) -> None:
     deadline = time.monotonic() + _GRACE_SECONDS
     while (not peers.all_arrived() and time.monotonic() < deadline) or peers.any_busy():
         time.sleep(0.02)
-    _end(range_id, device)
+    _end(range_ids, device)
 
 
 window = _Window()

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from .. import _core
@@ -111,18 +112,32 @@ def _shortfall(plan: Plan, status: JobStatus | None, code: int) -> str:
     return f"{seen}, and --skip is {plan.skip}." if plan.skip else f"{seen}."
 
 
+def _check_imported(path: Path, began: float) -> None:
+    raw = path.with_suffix(".qdstrm")
+    if path.suffix == ".nsys-rep" and raw.is_file() and raw.stat().st_mtime >= int(began):
+        raise Error(
+            f"nsys recorded {raw}, and could not turn it into a report, since its importer is "
+            "missing or failed. Run the importer of the same version: "
+            f"`QdstrmImporter -i {shlex.quote(str(raw))}`."
+        )
+
+
 def _present(
     options: argparse.Namespace, plan: Plan, path: Path, is_recorded: bool, code: int
 ) -> None:
-    status = JobStatus.furthest(plan)
+    statuses = JobStatus.of_all(plan)
+    status = statuses[0] if statuses else None
     shortfall = _shortfall(plan, status, code)
-    is_windowed = plan.chooses_steps or options.capture
     has_no_steps = plan.chooses_steps and (status is None or status.steps <= (plan.skip or 0))
     try:
         report = _output.read([path], options.ops, False) if is_recorded else None
     except EmptyProfile:
         report = None
-    if is_windowed and (report is None or has_no_steps):
+    ran_no_model = status is not None and not (status.steps or status.model_calls)
+    if ran_no_model and not all(each.is_chosen for each in statuses):
+        say("no rank on this node is in --ranks, so there is no table here")
+        return
+    if (plan.chooses_steps or options.capture) and (report is None or has_no_steps):
         raise Error(f"the capture window never opened on a step: {shortfall}")
     if report is None and status is None:
         raise Error(f"nothing was recorded: {shortfall}")
@@ -130,9 +145,16 @@ def _present(
         say(f"there was nothing to record: {shortfall}")
         return
     print()
-    write(report, sys.stdout, "terminal", options.view, options.top, options.ranks)
+    ranks = [rank.rank for rank in report.ranks if rank.rank in options.ranks]  # on this node
+    write(report, sys.stdout, "terminal", options.view, options.top, ranks)
     sys.stdout.flush()
-    if plan.count is not None and report.steps < plan.count:
+    trains = any(kind.name == "train" for kind in report.kinds)
+    if status is not None and status.window_was_used_by_dry_run and not trains:
+        say(
+            "these steps are calls of the model from before the script made its optimizer, and "
+            "nsys records only one window. For training steps, pass --step-on optimizer."
+        )
+    elif plan.count is not None and report.steps < plan.count:
         say(f"{report.steps} of {plan.count} steps were recorded: {shortfall}")
     if (options.include or options.exclude) and not any(row.module_class for row in report.rows):
         say("no layer passed --include and --exclude")
@@ -177,9 +199,13 @@ def run(options: argparse.Namespace) -> int:
             str(status_folder),
             *(options.skip, options.steps, options.step_on),
             *(options.include, options.exclude, options.max_depth, options.shapes, options.ops),
+            records_graph_captures=backend.traces_graph_nodes,
         )
+        began = time.time()
         code, is_recorded = _record(options, backend, plan, path, Path(scratch))
         try:
+            if not is_recorded:
+                _check_imported(path, began)
             _present(options, plan, path, is_recorded, code)
         except Error as error:
             if code == 0:

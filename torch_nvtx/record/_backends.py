@@ -34,6 +34,9 @@ class Nsys:
     def __init__(self, program: str, flags: Sequence[str], force: bool = False) -> None:
         self.title = f"nsys ({program})"
         self._program, self._flags, self._force = program, flags, force
+        # Replayed kernels find their layers through the graph's capture, which comes before any
+        # window. So the recording begins there, and the report cuts the window out.
+        self.traces_graph_nodes = "--cuda-graph-trace=node" in "=".join(flags)
         if self._is_given("-o", "--output"):
             raise Error("name the report with --output, and not through --nsys")
 
@@ -52,12 +55,10 @@ class Nsys:
         }
         if self._force:  # for what --export writes beside the report
             defaults["--force-overwrite", "-f"] = "true"
-        # Replayed kernels find their layers through the capture, which comes before any window.
-        # The report then cuts the window out.
-        windowed &= "--cuda-graph-trace=node" not in "=".join(self._flags)
         if windowed and not self._is_given("--capture-range", "-c"):
             defaults["--capture-range",] = "nvtx"
-            defaults["--nvtx-capture", "-p"] = "capture@torch_nvtx"
+            name = "recording" if self.traces_graph_nodes else "capture"
+            defaults["--nvtx-capture", "-p"] = f"{name}@torch_nvtx"
         if windowed or self._is_given("--capture-range", "-c"):
             defaults["--capture-range-end",] = "stop"  # by default, nsys kills the job
         flags = [f"{key[0]}={value}" for key, value in defaults.items() if not self._is_given(*key)]
@@ -80,6 +81,7 @@ class Recorder:
     """Writes a folder with a trace for each process."""
 
     title = "the built-in recorder, which sees CPU time only"
+    traces_graph_nodes = False
 
     def path_for(self, stem: Path) -> Path:
         return stem

@@ -20,6 +20,7 @@ class Plan:
     max_depth: int | None = None
     shapes: bool = False
     ops: bool = False
+    records_graph_captures: bool = False  # also those before the window
 
     @property
     def chooses_steps(self) -> bool:
@@ -38,10 +39,12 @@ class Plan:
 class JobStatus:
     """How far one process came."""
 
-    steps: int
-    unit: str
-    model_calls: int
-    loops: int  # of the script's own, each of which counts its steps from 0
+    steps: int = 0
+    unit: str = "model call"
+    model_calls: int = 0
+    loops: int = 0  # of the script's own, each of which counts its steps from 0
+    window_was_used_by_dry_run: bool = False
+    is_chosen: bool = True  # by --ranks
 
     def save(self, plan: Plan) -> None:
         path = Path(plan.status_folder, str(os.getpid()))
@@ -49,10 +52,10 @@ class JobStatus:
             path.write_text(json.dumps(asdict(self)), encoding="utf-8")
 
     @staticmethod
-    def furthest(plan: Plan) -> "JobStatus | None":
-        """None if no process imported torch with the plan in force."""
+    def of_all(plan: Plan) -> "list[JobStatus]":
+        """Of each process that imported torch with the plan in force, the furthest first."""
         found = []
         for path in Path(plan.status_folder).iterdir():
             with suppress(ValueError):  # killed while it wrote
                 found.append(JobStatus(**json.loads(path.read_text(encoding="utf-8"))))
-        return max(found, key=lambda one: (one.steps, one.model_calls), default=None)
+        return sorted(found, key=lambda one: (one.steps, one.model_calls), reverse=True)

@@ -1,0 +1,181 @@
+"""Loops that people really write, under `torch-nvtx profile`."""
+
+import re
+import textwrap
+
+import pytest
+
+from support import ROOT, processes
+from support.reports import assert_adds_up, named, noted
+from torch_nvtx import report
+from torch_nvtx._steps import verdicts
+
+MODEL = """
+import threading, time, torch, torch_nvtx
+from torch import nn
+from torch.cuda import nvtx
+model, x = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)), torch.ones(2)
+def backward(): model(x).sum().backward()
+"""
+OPTIMIZER = "optimizer = torch.optim.SGD(model.parameters(), 0.01)\n"
+WINDOW = "--skip", 2, "--steps", 4
+
+
+def profile(profiler, text, options=WINDOW, head=MODEL + OPTIMIZER):
+    script = processes.script(profiler.folder, head + textwrap.dedent(text))
+    path = profiler.profile(*options, "python", script)
+    assert "torch_nvtx: " not in profiler.done.stderr
+    assert_adds_up(result := report.read(path))
+    profiler.path = path
+    return result
+
+
+def kinds(result):
+    return {kind.name: kind.steps for kind in result.kinds}
+
+
+def path(result, name):
+    rows, row, names = {row.id: row for row in result.rows}, named(result, name), []
+    while (row := rows.get(row.parent)) is not None:
+        names.insert(0, row.name)
+    return names
+
+
+def test_optimizers_together_with_evaluation_in_between(profiler):
+    text = """
+        other = torch.optim.Adam(model[1].parameters())
+        for step in range(9):
+            if step == 4:
+                with torch.no_grad(): [model.eval()(x) for _ in range(7)]
+                time.sleep(0.5)  # as for a checkpoint, which is in no step
+                model.train()
+            optimizer.zero_grad()
+            backward(), backward(), optimizer.step(), other.step()
+    """
+    result = profile(profiler, text)
+    assert (result.steps, kinds(result)) == (4, {"train": 4, "eval": 7})
+    training = report.read(profiler.path, kind="train")
+    calls = [named(training, name).forward.calls for name in ("step", "Sequential", "optimizer")]
+    assert calls == [4, 8, 8]
+    assert max(result.ranks[0].step_ns) < 5e8
+    assert not noted(result, "incomplete")
+    assert "train: CPU ms per step, from 4 steps" in profiler.done.stdout
+
+
+def test_a_gans_turns_and_its_own_ranges(profiler):
+    text = """
+        critic = nn.Linear(2, 1)
+        other = torch.optim.SGD(critic.parameters(), 0.01)
+        for _ in range(5):
+            with nvtx.range("iteration"):
+                fake = model(x)
+                critic(fake.detach()).backward(), other.step()
+                critic(fake).backward(), optimizer.step()
+    """
+    result = profile(profiler, text)
+    assert (result.steps, kinds(result)) == (4, {"train": 2, "train#2": 2})
+    first, second = (report.read(profiler.path, kind=kind) for kind in ("train", "train#2"))
+    for turn, phases in [(first, (True, False)), (second, (False, True))]:
+        generator = named(turn, "Sequential")
+        assert (bool(generator.forward), bool(generator.backward)) == phases
+        assert path(turn, "Sequential") == ["step", "iteration"]
+
+
+def test_an_optimizer_inside_backward(recorder):
+    text = """
+        for weight in model.parameters():
+            own = torch.optim.SGD([weight], 0.01)
+            weight.register_post_accumulate_grad_hook(lambda _, own=own: own.step())
+        [backward() for _ in range(8)]
+    """
+    result = profile(recorder, text, head=MODEL)
+    rows = [row for row in result.rows if row.name == "optimizer"]
+    assert (kinds(result), sum(row.backward.calls for row in rows)) == ({"train": 4}, 16)
+    assert all(row.split.other_ns == row.backward.cpu_ns for row in rows)
+
+
+def test_a_step_that_the_scaler_skips_is_a_step_of_its_own(recorder):
+    text = """
+        scaler = torch.amp.GradScaler("cpu")
+        for step in range(8):
+            optimizer.zero_grad()
+            scaler.scale(model(x).sum() / (step % 2)).backward()
+            scaler.step(optimizer), scaler.update()
+    """
+    assert named(profile(recorder, text), "Sequential").forward.calls == 4
+
+
+@pytest.mark.parametrize("calls", [7, 9])
+def test_a_dry_run_does_not_use_up_the_window(profiler, calls):
+    head = f"{MODEL}with torch.no_grad(): [model(x) for _ in range({calls - 1})]\n{OPTIMIZER}"
+    result = profile(profiler, "[(backward(), optimizer.step()) for _ in range(8)]", head=head)
+    if profiler.nsys and calls == 9:  # its one window has closed by then
+        assert "--step-on optimizer" in profiler.done.stderr
+    else:
+        assert (kinds(result), named(result, "Sequential").forward.calls) == ({"train": 4}, 4)
+
+
+def test_serving_from_threads(profiler):
+    text = """
+        model.register_forward_pre_hook(lambda *_: time.sleep(0.01))
+        def serve():
+            for _ in range(6):
+                with torch.no_grad(): model(x)
+                time.sleep(0.3)  # waits for a request
+        threads = [threading.Thread(target=serve) for _ in range(3)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+    """
+    result = profile(profiler, text, head=MODEL)
+    assert (kinds(result), named(result, "Sequential").forward.calls) == ({"Sequential": 4}, 4)
+    assert max(result.ranks[0].step_ns) < 3e8
+
+
+def test_generation_by_hand_and_a_method_as_the_entry_point(recorder):
+    text = """
+        class Tiny(nn.Embedding):
+            def generate(self, tokens):
+                for _ in range(4):
+                    tokens = torch.cat([tokens, self(tokens)[:, -1:].argmax(-1)], 1)
+        class Siamese(nn.Sequential):
+            def encode(self, x): return self[1](self[0](x) + self[0](x))
+        tiny, siamese = Tiny(4, 4), Siamese(*model)
+        with torch.no_grad():
+            [tiny.generate(torch.ones(1, length, dtype=int)) for length in (5, 3)]
+            [siamese.encode(x) for _ in range(3)]
+    """
+    result = profile(recorder, text, options=(), head=MODEL)
+    assert (result.steps, kinds(result)) == (11, {"prefill": 2, "decode": 6, "Siamese": 3})
+
+
+@pytest.mark.parametrize("names", [("check", "fit"), (None, "fit"), ("check", None)])
+def test_named_loops_in_any_order(recorder, names):
+    text = f"""
+        check, fit = (torch_nvtx.steps(range(n), name=name) for n, name in zip((5, 3), {names}))
+        for _ in range(3):
+            with torch.no_grad(): [(model(x), time.sleep(0.01)) for _ in check]
+            [(backward(), optimizer.step()) for _ in fit]
+    """
+    result = profile(recorder, text)
+    assert (result.steps, kinds(result)) == (4, {names[0] or "step": 5, names[1] or "step": 4})
+
+
+def test_a_node_may_lack_some_or_all_of_the_chosen_ranks(recorder):
+    script = processes.script(recorder.folder, f"{MODEL}[backward() for _ in range(3)]")
+    recorder.profile("--ranks", "0,8", "--steps", 2, "python", script, RANK=0)
+    assert "2 steps" in recorder.done.stdout
+    recorder.profile("--force", "--ranks", "0,8", "--steps", 2, "python", script, RANK=3)
+    assert "no rank on this node" in recorder.done.stderr
+
+
+def test_a_recording_that_nsys_could_not_import_is_named(tmp_path):
+    nsys = processes.script(tmp_path, "#!/bin/sh\ntouch out.qdstrm\n", "nsys")
+    nsys.chmod(0o755)
+    options = "--skip", 2, "-o", "out", "true"
+    done = processes.cli("profile", *options, cwd=tmp_path, code=2, TORCH_NVTX_NSYS=nsys)
+    assert ("QdstrmImporter -i out.qdstrm" in done.stderr, "--skip" in done.stderr) == (True, False)
+
+
+def test_python_and_cpp_have_the_same_marks():
+    header = (ROOT / "csrc/nvtx/format.h").read_text(encoding="utf-8")
+    ours = {value for name, value in vars(verdicts).items() if name.isupper()}
+    assert set(re.findall(r'Mark = "(.*)";', header)) == ours

@@ -1,0 +1,84 @@
+"""Describes a module's call to the step detector, without running any of the user's code."""
+
+import re
+import sys
+import traceback
+from collections.abc import Hashable, Mapping, Sequence
+
+import torch
+from torch import nn
+
+from .._layers import modules
+from .._layers.registry import registry
+from .._session.frames import variables_of
+from .events import Call, Tokens
+
+_TOKEN_ARGUMENTS = ("decoder_input_ids", "input_ids", "inputs_embeds")
+_CACHE_ARGUMENTS = ("past_key_values", "cache_params", "cache_position", "input_pos", "kv_cache")
+_GENERATES = re.compile("generat|sampl|decod")
+
+
+def is_model(module: nn.Module) -> bool:
+    """Losses and transforms are modules too, and DataParallel's replicas work for its own call."""
+    return modules.has_weights(module) and "_is_replica" not in modules.attributes(module)
+
+
+def _sizes(value: object, of_integers: bool = False) -> Sequence[int]:
+    if type(value) is not torch.Tensor:
+        return ()
+    with torch._C.DisableTorchFunction():
+        is_wanted = not value.is_nested and (not of_integers or value.dtype in _INTEGERS)
+        return value.shape if is_wanted else ()
+
+
+_INTEGERS = (torch.int32, torch.int64)
+
+
+def _tokens(args: Sequence[object], kwargs: Mapping[str, object]) -> Tokens | None:
+    name = next((name for name in _TOKEN_ARGUMENTS if kwargs.get(name) is not None), None)
+    if name is not None:
+        sizes = _sizes(kwargs[name])
+    else:
+        sizes = next((s for value in args if len(s := _sizes(value, of_integers=True)) == 2), ())
+    if len(sizes) < 2:
+        return None
+    # With an encoder, the mask is that of the encoder's input.
+    mask = () if name == "decoder_input_ids" else _sizes(kwargs.get("attention_mask"))
+    callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+    return Tokens(
+        length=sizes[1],
+        earlier=mask[1] - sizes[1] if len(mask) == 2 else None,
+        has_cache=kwargs.get("use_cache") is True
+        or any(kwargs.get(name) is not None for name in _CACHE_ARGUMENTS),
+        has_more_arguments=len(args) + len(kwargs) > 1,
+        is_in_generate=any(map(_GENERATES.search, callers)),
+    )
+
+
+def _method_and_site(module: nn.Module, model: str) -> tuple[str | None, Hashable]:
+    """The model's outermost method that is running, and the way from it to this call."""
+    method, sites = None, []
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        code = frame.f_code
+        if code.co_argcount and code.co_varnames[0] == "self":
+            with variables_of(frame) as variables:
+                caller = variables.get("self")
+            is_holder = modules.is_module(caller) and caller is not module
+            if is_holder and registry.model_of(caller)[0] == model:  # type: ignore[arg-type]
+                method = code.co_name
+                sites.append((code.co_name, frame.f_lasti))
+    return method, tuple(sites)
+
+
+def describe(module: nn.Module, args: Sequence[object], kwargs: Mapping[str, object]) -> Call:
+    model, is_root = registry.model_of(module)
+    has_grad = torch.is_grad_enabled()
+    method, site = (None, None) if is_root else _method_and_site(module, model)
+    return Call(
+        model,
+        has_grad,
+        is_eval_mode=modules.attributes(modules.unwrapped(module)).get("training") is False,
+        layer=None if is_root else (id(module), site),
+        method=method,
+        tokens=None if has_grad else _tokens(args, kwargs),
+    )

@@ -1,0 +1,119 @@
+"""Which steps `torch-nvtx profile` records, and what it is told of how far the script came."""
+
+from .._compiler.state import compiler
+from .._session.guard import guarded
+from ..record._plan import JobStatus, Plan
+from . import loop
+from .detector import Job
+from .loop import Schedule
+from .window import window
+
+
+class _ScheduleOfScript(Schedule):
+    """The script's own choice. It lets the command say how far the script came, however it ends."""
+
+    def __init__(self, skip: int, count: int | None, choice: "StepChoice") -> None:
+        super().__init__(skip, count)
+        self._choice = choice
+
+    def finish_step(self, counts: bool = True) -> None:
+        was_over = self.is_over
+        super().finish_step(counts)
+        if not was_over:  # later steps would each write a file for nothing
+            self._choice.save_status(self.done)
+
+
+class _ScheduleOfCommand(_ScheduleOfScript):
+    """The choice of --skip and --steps. It outlives each loop that the script makes."""
+
+    def __init__(self, choice: "StepChoice", loop_name: str | None) -> None:
+        super().__init__(choice.plan.skip or 0, choice.plan.count, choice)
+        self._name = loop_name  # None for the steps that are found
+        self.is_over = not choice.plan.chooses_steps
+
+    def open_window_if_due(self) -> None:
+        if compiler.is_used and self.done == self.skip == 0:
+            self.skip = 1  # the first step is going to compile
+        counts = self._choice.counts(self._name)
+        # A loop shows only in its first step whether it trains, which is too late for that step.
+        if counts or (counts is None and self.skip == 0):
+            super().open_window_if_due()
+
+    def finish_step(self, counts: bool = True) -> None:
+        if self._choice.counts(self._name):
+            super().finish_step(counts)
+            self._choice.release_others(self)
+        else:
+            self.done += 1
+
+    def close(self) -> None:
+        pass
+
+
+class StepChoice:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.job = Job(trains=plan.step_on == "optimizer")
+        self.model_calls = 0
+        self.window_was_used_by_dry_run = False
+        self._loops_made: dict[str, int] = {}  # by name
+        self._schedules: dict[str, _ScheduleOfCommand] = {}
+        self._found: Schedule | None = None
+        self._first_to_run: str | None = None
+        self._training_loop: str | None = None
+        self._trains_outside_loops = False
+
+    @property
+    def script_marks_steps(self) -> bool:
+        return bool(self._loops_made)
+
+    def schedule_of_found_steps(self) -> Schedule:
+        """Ask only once there is a step, since the node's other ranks then wait for this one."""
+        self._found = _ScheduleOfCommand(self, None)
+        return self._found
+
+    def schedule_for(self, name: str, skip: int, count: int | None) -> Schedule:
+        self._loops_made[name] = self._loops_made.get(name, 0) + 1
+        if not self.plan.chooses_steps:
+            return _ScheduleOfScript(skip, count, self)
+        if name not in self._schedules:
+            self._schedules[name] = _ScheduleOfCommand(self, name)
+        return self._schedules[name]
+
+    def counts(self, name: str | None) -> bool | None:
+        """Whether this loop's steps are those that count. None if that is not known yet."""
+        if name is None:
+            return True
+        if self._training_loop is not None:
+            return name == self._training_loop
+        self._first_to_run = self._first_to_run or name
+        if "train" in self._loops_made:
+            return name == "train"
+        if self.job.trains and not self._trains_outside_loops:
+            return True if list(self._loops_made) == ["step"] else None
+        return name == ("step" if "step" in self._loops_made else self._first_to_run)
+
+    def on_training(self) -> None:
+        """A backward pass or an optimizer runs, so the loop that it runs in is the one to count."""
+        if self._training_loop is not None or not self._schedules:
+            return
+        name = self._training_loop = loop.name_of_innermost()
+        self._trains_outside_loops = name is None
+        if name is not None:
+            self._schedules[name].open_window_if_due()
+
+    def release_others(self, counted: Schedule) -> None:
+        """Others may have opened the window, before it was known which steps count."""
+        for other in (self._found, *self._schedules.values()) if counted.is_over else ():
+            if other is not None and other is not counted:
+                other.is_over = True
+                window.release(other)
+
+    @guarded
+    def save_status(self, steps: int) -> None:
+        unit = "optimizer step" if self.job.trains else "model call"
+        unit = "step" if self.script_marks_steps else unit
+        loops = 0 if self.plan.chooses_steps else max(self._loops_made.values(), default=0)
+        JobStatus(steps, unit, self.model_calls, loops, self.window_was_used_by_dry_run).save(
+            self.plan
+        )

@@ -1,0 +1,152 @@
+"""Tells each thread's step detector what the script does, and marks the steps that it finds."""
+
+import threading
+
+from torch.utils.data import get_worker_info
+
+from .. import _core
+from .._compiler.state import compiler
+from .._session.frames import in_backward
+from .._session.guard import guarded
+from . import events, verdicts
+from .choice import StepChoice
+from .detector import StepDetector
+from .loop import Schedule
+from .window import event as loop_event
+from .window import window
+
+
+class _Thread(threading.local):
+    detector: StepDetector | None = None
+    range: _core.Scope | None = None
+    is_chosen = True  # whether its step is one that the command asked for
+    compilations = 0
+
+
+class FoundSteps:
+    def __init__(self, choice: StepChoice) -> None:
+        self._choice = choice
+        self._thread = _Thread()
+        self._schedule: Schedule | None = None
+        self._awaiting_ranges: set[int] = set()  # threads
+        self._had_dry_run = self._has_closed_window = False
+
+    @guarded
+    def on(self, event: events.Event) -> None:
+        if in_backward() or get_worker_info() is not None:
+            return
+        if isinstance(event, events.Backward | events.Optimizer):
+            self._choice.on_training()
+        if self._choice.script_marks_steps:
+            return
+        self._choice.model_calls += isinstance(event, events.Call) and event.layer is None
+        self._tell(event)
+
+    @guarded
+    def on_done(self) -> None:
+        self.on(events.Done(self._is_in_range()))
+
+    @guarded
+    def on_optimizer_made(self) -> None:
+        choice = self._choice
+        if choice.job.trains or choice.plan.step_on is not None:
+            return
+        self._count_anew()  # the calls so far were a dry run, and not inference
+        choice.job.trains = True
+        choice.save_status(0)
+
+    @guarded
+    def hand_over(self, name: str, skip: int, count: int | None) -> Schedule:
+        if not self._choice.script_marks_steps:
+            self._count_anew()
+        return self._choice.schedule_for(name, skip, count)
+
+    @guarded
+    def allows_capture(self) -> bool:
+        if not self._choice.plan.chooses_steps:
+            self._tell(events.Stop())  # the next step begins inside the window
+        return not self._choice.plan.chooses_steps
+
+    @guarded
+    def at_exit(self) -> None:
+        self._tell(events.Stop())
+        if self._schedule is not None and not self._choice.script_marks_steps:
+            self._choice.save_status(self._schedule.done)
+
+    def after_fork(self) -> None:
+        self._thread, self._schedule, self._awaiting_ranges = _Thread(), None, set()
+
+    def _count_anew(self) -> None:
+        self._tell(events.Stop())
+        if (schedule := self._schedule) is not None:
+            self._had_dry_run = self._choice.plan.chooses_steps and schedule.done > schedule.skip
+            self._choice.window_was_used_by_dry_run = self._has_closed_window
+            schedule.done = schedule.uncounted = 0
+            schedule.is_over = not self._choice.plan.chooses_steps
+
+    def _is_in_range(self) -> bool:
+        return self._thread.range is not None and self._thread.range.has_open_user_range()
+
+    @guarded
+    def _after_close(self) -> None:
+        if threading.get_ident() in self._awaiting_ranges and not self._is_in_range():
+            self._tell(events.RangesClosed())
+
+    def _tell(self, event: events.Event) -> None:
+        thread = self._thread
+        if thread.detector is None:
+            is_main = threading.current_thread() is threading.main_thread()
+            thread.detector = StepDetector(self._choice.job, tiles=is_main)
+            thread.compilations = 0 if is_main else compiler.compilations
+        if thread.compilations != compiler.compilations:
+            thread.compilations = compiler.compilations
+            thread.detector.on(events.Compiled())
+        actions = thread.detector.on(event)
+        waiting = self._awaiting_ranges
+        if thread.detector.awaits_ranges != (threading.get_ident() in waiting):
+            waiting ^= {threading.get_ident()}
+            _core.set_close_listener(self._after_close if waiting else None)
+        for action in actions:
+            self._schedule = self._schedule or self._choice.schedule_of_found_steps()
+            self._do(action, self._schedule)
+
+    def _do(self, action: events.Action, schedule: Schedule) -> None:
+        if isinstance(action, events.Open):
+            self._open(schedule)
+        elif isinstance(action, events.Mark):
+            loop_event(action.text, action.distance).mark()
+        elif isinstance(action, events.Start):
+            self._start(schedule)
+        else:
+            # Threads that run at once may start more steps than were asked for.
+            is_extra = action.counts and schedule.is_over and self._choice.plan.chooses_steps
+            is_chosen = self._thread.is_chosen = self._thread.is_chosen and not is_extra
+            self._close(is_step=is_chosen)
+            if action.counts:
+                schedule.finish_step(counts=is_chosen and not action.is_compiled)
+
+    def _start(self, schedule: Schedule) -> None:
+        if not self._choice.plan.chooses_steps:
+            return
+        self._thread.is_chosen = schedule.skip <= schedule.done and not schedule.is_over
+        if self._thread.is_chosen and self._had_dry_run:
+            self._had_dry_run = False
+            loop_event(verdicts.DRY_RUN_OVER).mark()
+        # Only now is it sure that nothing more of the last chosen step follows.
+        if schedule.is_over and window.is_held_by(schedule):
+            self._close(is_step=False)
+            window.release(schedule)
+            self._has_closed_window = True
+            self._open(schedule)
+
+    def _open(self, schedule: Schedule) -> None:
+        schedule.open_window_if_due()
+        self._thread.range = loop_event("step", schedule.done)
+        self._thread.range.enter(0)
+
+    def _close(self, is_step: bool) -> None:
+        if not is_step:
+            loop_event(verdicts.NO_STEP).mark()
+        step, self._thread.range = self._thread.range, None
+        if step is not None:
+            step.leave(False)

@@ -1,0 +1,156 @@
+"""What happens around the calls that torch_wrappers.py wraps: a range, and word to the detector.
+
+Each `end_…` gets what its `begin_…` returned.
+"""
+
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from .. import _core
+from .._layers import call_hook, modules
+from .._session.frames import in_backward
+from .._session.guard import guarded
+from .._session.patches import Patches
+from . import calls, events
+from .cuda_graphs import CudaGraphs
+from .found import FoundSteps
+from .loop import LoopRange
+from .window import DOMAIN, event
+
+# All the optimizers that hooks step during one backward pass count as this one.
+_IN_BACKWARD = events.Optimizer("in backward", "in backward")
+
+
+@dataclass
+class _Stepping:
+    """An optimizer's step that is under way."""
+
+    optimizer: events.Optimizer
+    range: LoopRange | None  # None inside backward. It pauses while a closure runs the model.
+    has_closure: bool = False
+    has_run_backward: bool = False
+
+
+class _Thread(threading.local):
+    stepping: _Stepping | None = None
+    has_gradients = False  # a backward pass has run since the last optimizer did
+
+
+def _describe(optimizer: object) -> events.Optimizer:
+    weights: Hashable = id(optimizer)
+    groups = object.__getattribute__(optimizer, "__dict__").get("param_groups")
+    if type(groups) is list and groups and type(groups[0]) is dict and groups[0].get("params"):
+        weights = id(groups[0]["params"][0])
+    return events.Optimizer(id(optimizer), weights)
+
+
+class Hooks:
+    def __init__(self, steps: FoundSteps, graphs: CudaGraphs, patches: Patches) -> None:
+        self._steps, self._graphs, self._patches = steps, graphs, patches
+        self._thread = _Thread()
+        self._has_stepped_in_backward = False  # on a GPU, that happens on another thread
+        self._closures_with_no_backward: set[Hashable] = set()
+
+    def _is_off(self) -> bool:
+        return self._patches.is_undone or in_backward()
+
+    def _begin(self, work: events.Work) -> None:
+        self._graphs.note(work)
+        self._steps.on(work)
+
+    def _pause_optimizer(self) -> None:
+        if (stepping := self._thread.stepping) is not None and stepping.range is not None:
+            stepping.range.close()
+
+    @guarded
+    def on_call(
+        self, module: nn.Module, args: Sequence[object] | None, kwargs: Mapping[str, object]
+    ) -> None:
+        if in_backward() or not calls.is_model(module) or _core.is_open("data"):
+            return
+        if args is None:
+            self._steps.on_done()
+        else:
+            self._pause_optimizer()
+            self._begin(calls.describe(module, args, kwargs))
+
+    @guarded
+    def begin_range(self, name: str) -> LoopRange | None:
+        """For `data`, `zero_grad` and `clip_grad`."""
+        if self._is_off():
+            return None
+        if call_hook.outermost_watcher() is not None:
+            self._steps.on(events.Data() if name == "data" else events.Preparation())
+        return LoopRange(name).open()
+
+    @guarded
+    def end_range(self, opened: LoopRange | None) -> None:
+        if opened is not None:
+            opened.close()
+
+    @guarded
+    def begin_backward(self) -> LoopRange | None:
+        if self._is_off():
+            return None
+        self._pause_optimizer()
+        self._has_stepped_in_backward = False
+        self._begin(events.Backward())
+        return LoopRange("backward").open()
+
+    @guarded
+    def end_backward(self, backward: LoopRange | None, has_returned: bool) -> None:
+        if backward is None:
+            return
+        backward.close()
+        thread = self._thread
+        thread.has_gradients = True
+        if has_returned:
+            if self._has_stepped_in_backward:
+                self._begin(_IN_BACKWARD)
+            self._steps.on_done()
+        if (stepping := thread.stepping) is not None and stepping.range is not None:
+            stepping.has_run_backward = True
+            if not _core.is_open("backward"):  # else the script marks these parts itself
+                stepping.range.open()
+
+    @guarded
+    def begin_step(self, optimizer: object, closure: Any) -> _Stepping | None:
+        thread = self._thread
+        if self._patches.is_undone or thread.stepping is not None:
+            return None
+        if in_backward():
+            self._has_stepped_in_backward = True
+            event("optimizer").push()  # and not enter(), which would take it for a recompute
+            thread.stepping = _Stepping(_IN_BACKWARD, None)
+            return thread.stepping
+        work, range_ = _describe(optimizer), LoopRange("optimizer")
+        has_closure = callable(closure) and not modules.is_module(closure)
+        if has_closure:  # its calls of the model come first, and tell which step this is
+            self._steps.on(events.Preparation())
+        else:
+            self._begin(work)
+        is_idle = thread.has_gradients or work.identity in self._closures_with_no_backward
+        if not has_closure or is_idle:
+            range_.open()
+        thread.stepping = _Stepping(work, range_, has_closure)
+        return thread.stepping
+
+    @guarded
+    def end_step(self, stepping: _Stepping | None, has_returned: bool) -> None:
+        if stepping is None:
+            return
+        self._thread.stepping, self._thread.has_gradients = None, False
+        if stepping.range is None:
+            _core.pop(DOMAIN)
+            return
+        stepping.range.close()
+        if stepping.has_closure and not stepping.has_run_backward:
+            self._closures_with_no_backward.add(stepping.optimizer.identity)
+        if has_returned:
+            if stepping.has_closure:
+                self._begin(stepping.optimizer)
+            self._steps.on_done()
