@@ -1,0 +1,45 @@
+"""Turns the simulation's marks in an nsys export into the tables that tracing CUDA would give."""
+
+import sqlite3
+from collections import defaultdict
+from contextlib import closing
+
+from support import recording
+
+_ACTIVITY = "CUPTI_ACTIVITY_KIND_"
+_LAST_COLUMN = {"KERNEL": "demangledName", "MEMCPY": "copyKind", "MEMSET": "value"}
+
+
+def add_gpu_tables(path, traces_nodes):
+    """With `traces_nodes`, a replayed graph has a row for each kernel, and else one for all."""
+    tables, launches, replays = defaultdict(list), {}, {}
+    for mark in recording.from_nsys(path).marks("simulated GPU"):
+        process, thread = mark.details["globalTid"] >> 24 << 24, mark.details["globalTid"]
+        what, *fields = mark.name.split("\t")
+        if what == "node":
+            node, original = map(int, fields)
+            row = {"start": mark.start, "globalTid": thread, "graphNodeId": node}
+            tables["CUDA_GRAPH_NODE_EVENTS"].append(row | {"originalGraphNodeId": original or None})
+            continue
+        table, *numbers, name = fields
+        launch, device, stream, node, delay, time = map(int, numbers)
+        call = {"start": mark.start, "globalTid": thread, "correlationId": launch}
+        launches.setdefault((process, launch), call)
+        row = {"start": mark.start + delay, "end": mark.start + delay + time, "globalPid": process}
+        row |= {"correlationId": launch, "deviceId": device, "streamId": stream}
+        if node and not traces_nodes:
+            replays.setdefault((process, launch), row)["end"] = row["end"]
+        else:
+            last = {_LAST_COLUMN[table]: name if table == "KERNEL" else int(name)}
+            tables[_ACTIVITY + table].append(row | {"graphNodeId": node or None} | last)
+    tables[_ACTIVITY + "RUNTIME"] = list(launches.values())
+    tables[_ACTIVITY + "GRAPH_TRACE"] = list(replays.values())
+    if not traces_nodes:
+        tables.pop("CUDA_GRAPH_NODE_EVENTS", None)
+
+    with closing(sqlite3.connect(path)) as database, database:
+        for table, rows in tables.items():
+            if rows:
+                database.execute(f"CREATE TABLE {table} ({', '.join(rows[0])})")
+                slots = ", ".join(f":{column}" for column in rows[0])
+                database.executemany(f"INSERT INTO {table} VALUES ({slots})", rows)
