@@ -1,23 +1,19 @@
-"""For a machine with a GPU and nsys: `make test-gpu`."""
+"""Kernels of known length land in their layer and phase."""
 
 from pathlib import Path
 
 import pytest
 import torch
 
-from support import processes, recording
+from support import recording
 from support.reports import named, noted
-from torch_nvtx import report
-
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA GPU")
 
 SCRIPT = Path(__file__).with_name("known_kernels.py")
+NODES = ["--cuda-graph-trace=node"]
 
 
-def profile(folder, mode, *flags):
-    options = [f"--nsys={flag}" for flag in ("--export=sqlite", *flags)]
-    processes.cli("profile", "--capture", *options, "-o", "out", "python", SCRIPT, mode, cwd=folder)
-    return report.read(folder / "out.sqlite")
+def profile(gpu, mode, nsys=()):
+    return gpu.profile(SCRIPT, mode, options=["--capture"], nsys=nsys)
 
 
 def assert_known_lengths(result):
@@ -27,30 +23,30 @@ def assert_known_lengths(result):
     assert [15 * time / result.gpu_ns for time in times] == pytest.approx([1, 4, 2, 8], rel=0.1)
 
 
-@pytest.mark.usefixtures("nsys")
 @pytest.mark.parametrize("mode", ["eager", "compiled"])
-def test_kernels_land_in_their_layer_and_phase(tmp_path, mode):
-    assert_known_lengths(profile(tmp_path, mode))
-    trace = recording.from_nsys(tmp_path / "out.sqlite")
+def test_kernels_land_in_their_layer_and_phase(gpu, mode):
+    assert_known_lengths(profile(gpu, mode))
+    trace = recording.from_nsys(gpu.export)
     forward, backward = (
         {e.thread for e in trace.ranges(domain)} for domain in ("Forward", "Gradient")
     )
     assert (len(forward), len(backward), forward & backward) == (1, 1, set())
 
 
-@pytest.mark.usefixtures("nsys")
 @pytest.mark.parametrize("mode", ["graph", "reduce-overhead"])
-def test_replayed_kernels_land_in_their_layer_and_phase(tmp_path, mode):
-    assert_known_lengths(profile(tmp_path, mode, "--cuda-graph-trace=node"))
+def test_replayed_kernels_land_in_their_layer_and_phase(gpu, mode):
+    assert_known_lengths(profile(gpu, mode, NODES))
+    steps = recording.from_nsys(gpu.export).ranges("torch_nvtx", "step")
+    assert max(step.payload for step in steps) == 6  # the recording ended with the window
 
 
-@pytest.mark.usefixtures("nsys")
-def test_a_whole_replay_is_shown(tmp_path):
-    result = profile(tmp_path, "graph")
+def test_a_whole_replay_is_shown(gpu):
+    result = profile(gpu, "graph")
     assert named(result, "step").forward.gpu_ns == result.gpu_ns > 0
     assert noted(result, "--cuda-graph-trace=node")
 
 
-@pytest.mark.usefixtures("nsys")
-def test_the_cuda_profiler_api_opens_the_window(tmp_path):
-    assert_known_lengths(profile(tmp_path, "eager", "--capture-range=cudaProfilerApi"))
+if torch.cuda.is_available():  # nsys cannot see the simulation's cudaProfilerStart
+
+    def test_the_cuda_profiler_api_opens_the_window(gpu):
+        assert_known_lengths(profile(gpu, "eager", ["--capture-range=cudaProfilerApi"]))

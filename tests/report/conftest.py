@@ -1,6 +1,7 @@
 import pytest
 
 from support.exports import Export
+from support.reports import assert_adds_up
 from torch_nvtx import report
 
 
@@ -19,6 +20,9 @@ def read(export, tmp_path):
         cells = [cell for row in result.rows for cell in (row.forward, row.recompute, row.backward)]
         owned = sum(cell.gpu_own_ns or 0 for cell in cells if cell)
         assert owned + result.gpu_unattributed_ns == result.gpu_ns
+        assert_adds_up(result)
+        for kind in result.kinds:
+            assert_adds_up(report.read(path, **options | {"kind": kind.name}))
         return result
 
     return read

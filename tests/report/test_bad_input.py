@@ -96,6 +96,13 @@ def test_output_is_not_overwritten_unasked(tmp_path):
     assert out.read_text().startswith("rank,id,")
 
 
+def test_one_empty_trace_in_a_folder_gets_a_warning(tmp_path):
+    (tmp_path / "torch_nvtx-1.json").write_bytes(TRACE)
+    (tmp_path / "torch_nvtx-2.json").touch()
+    result = report.read(tmp_path)
+    assert (result.steps, noted(result, "torch_nvtx-2.json is empty")) == (2, True)
+
+
 def test_a_trace_cut_short_is_read_as_far_as_it_goes(tmp_path):
     (path := tmp_path / "cut.json").write_bytes(TRACE[: TRACE.rindex(b'"name":"model.0"')])
     result = report.read(path)

@@ -22,9 +22,9 @@ def test_the_terminal_table_is_per_step(tmp_path):
     text = report.render(report.read(trained(tmp_path / "a.sqlite")), kernels=1)
     rows = rows_of(text)
     assert "GPU ms per step, from 3 steps" in text
-    assert ["model.blocks.0", "1", "1.00", "2.00", "3.00", "46.2%", "0.002", "0.002"] in rows
+    assert ["blocks.0", "1", "1.00", "2.00", "3.00", "46.2%", "0.004"] in rows
     assert ["-", "2.00", "ms", "gemm_grad"] in rows
-    assert "\n    model.blocks.0" in text
+    assert "\n    blocks.0" in text
 
 
 def test_time_that_no_range_owns_is_in_every_format(export, read):
@@ -57,7 +57,8 @@ def test_a_class_inside_itself_is_counted_once(export, read, tmp_path):
     assert times(viewed(read(), "class", tmp_path)) == {"Sequential": (7, None, None)}
 
 
-def test_names_stay_text(tmp_path):
+def test_names_stay_text(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
     result = report.read(trained(tmp_path / "a.sqlite", blocks=1, name=NASTY))
     table = report.render(result)
     assert "[bold]</script>" in table
@@ -104,7 +105,7 @@ def test_ranks_in_many_files(tmp_path):
     assert named(result, "model.blocks.0", rank=7).slowest_rank == 42
     text = report.render(result)
     assert "Rank 42: GPU ms" in text
-    assert ["model.blocks.0", "42", "5.00", "3.00", "3.00"] in rows_of(text)
+    assert ["blocks.0", "42", "5.00", "3.00", "3.00"] in rows_of(text)
     assert "Rank 7: GPU ms" in report.render(result, ranks=[7])
 
 

@@ -54,6 +54,6 @@ def test_a_whole_replay_names_the_flag_that_gives_more(export, read):
 
 
 @pytest.mark.parametrize("flags", [["--cuda-graph-trace=node"], ["--cuda-graph-trace", "node"], []])
-def test_node_tracing_records_from_the_start(tmp_path, flags):
+def test_node_tracing_records_from_the_graphs_capture(tmp_path, flags):
     command = Nsys("nsys", flags).launch(["python"], tmp_path / "out", True, tmp_path).command
-    assert ("--capture-range=nvtx" in command) is not bool(flags)
+    assert f"--nvtx-capture={'recording' if flags else 'capture'}@torch_nvtx" in command

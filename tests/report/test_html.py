@@ -62,6 +62,19 @@ def test_a_row_shows_its_kernels_for_the_chosen_rank(page):
     assert cells == ["gemm_grad", "backward", "1", "8.00", "gemm", "forward", "1", "1.00"]
 
 
+def test_the_page_goes_kind_by_kind(browser, export, read, tmp_path):
+    process = export.process()
+    train(process)
+    with process.loop("check", 0), process.range("only here"):
+        process.launch(1000)
+    (path := tmp_path / "report.html").write_text(report.render(read(), "html"), encoding="utf-8")
+    with browser.new_page() as page:
+        page.goto(path.as_uri())
+        assert "only here" not in names(page)
+        page.select_option("#kind", label="check")
+        assert names(page) == ["check", "only here"]
+
+
 def test_the_chart_has_both_directions_and_names_stay_text(page):
     page.wait_for_selector("#chart .slice")
     labels = page.locator("#chart .slice text").all_text_contents()

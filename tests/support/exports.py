@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 FORWARD, BACKWARD = 0x7FFF0001, 0x7FFF0002
 MAIN, AUTOGRAD, OTHER = 0, 1, 2
 
-_WORK = "start, end, globalPid, correlationId"
+_WORK = "start, end, globalPid, correlationId, deviceId"
 _COLUMNS = {
     "NVTX_EVENTS": (
         "eventType, start, end, globalTid, domainId, text, textId, category, uint64Value"
@@ -21,6 +21,7 @@ _COLUMNS = {
     "CUDA_GRAPH_NODE_EVENTS": "start, globalTid, graphNodeId, originalGraphNodeId",
     "StringIds": "id INTEGER PRIMARY KEY, value",
     "ThreadNames": "globalTid, nameId",
+    "TARGET_INFO_GPU": "id, name",
     "ANALYSIS_DETAILS": "duration",
     "TARGET_INFO_SYSTEM_ENV": "name, value",
 }
@@ -82,8 +83,8 @@ class Process:
     def fact(self, text):
         self.event(33, -9000, None, text, "torch_nvtx")
 
-    def mark(self, name):
-        self.event(34, self.wait(), None, name, "torch_nvtx")
+    def mark(self, name, payload=None):
+        self.event(34, self.wait(), None, name, "torch_nvtx", payload=payload)
 
     @contextmanager
     def range(self, name, domain="", category=None, payload=None):
@@ -108,7 +109,7 @@ class Process:
         yield
         self.thread = before
 
-    def launch(self, duration, name="kernel", kind="KERNEL", is_recorded=True):
+    def launch(self, duration, name="kernel", kind="KERNEL", is_recorded=True, device=0):
         link, tables = next(self._ids), self.export.tables
         if is_recorded:
             tables["CUPTI_ACTIVITY_KIND_RUNTIME"].append((self.wait(), self._tid, link))
@@ -116,7 +117,7 @@ class Process:
         self.gpu_free = start + duration
         names = [*[self.export.string(name)] * 2, None] if kind == "KERNEL" else []
         tables[f"CUPTI_ACTIVITY_KIND_{kind}"].append(
-            (start, self.gpu_free, self.pid << 24, link, *names)
+            (start, self.gpu_free, self.pid << 24, link, device, *names)
         )
 
     def capture(self, duration):
@@ -130,7 +131,7 @@ class Process:
         link, tables, name = next(self._ids), self.export.tables, self.export.string("kernel")
         tables["CUPTI_ACTIVITY_KIND_RUNTIME"].append((self.wait(), self._tid, link))
         for node, duration in nodes:
-            row = self.now, self.now + duration, self.pid << 24, link, name, name, node
+            row = self.now, self.now + duration, self.pid << 24, link, 0, name, name, node
             tables["CUPTI_ACTIVITY_KIND_KERNEL"].append(row)
 
 

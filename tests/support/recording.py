@@ -105,7 +105,7 @@ def from_nsys(export):
             domain = domains.get((thread >> 24, number), "")
             times = start, end if end is not None and end <= duration else None
             place = thread >> 24 & 0xFFFFFF, thread & 0xFFFFFF
-            details = {"category": category, "color": color}
+            details = {"category": category, "color": color, "globalTid": thread}
             events.append(Event(kinds[kind], domain, text, *times, *place, payload, details))
     return Trace(events)
 

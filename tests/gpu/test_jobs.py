@@ -1,0 +1,103 @@
+"""Unmodified CUDA jobs under `torch-nvtx profile`."""
+
+import pytest
+
+from support.reports import assert_adds_up, named
+
+NODES = ["--cuda-graph-trace=node"]
+JOB = """
+    import sys, torch, torch.distributed as dist
+    from torch import nn
+
+    class Spin(nn.Linear):
+        def forward(self, x):
+            torch.cuda._sleep(40_000_000)
+            return super().forward(x)
+
+    model, x = nn.Sequential(Spin(8, 8), nn.Linear(8, 8)).cuda(), torch.ones(8, 8, device="cuda")
+
+    def train(model, steps=8, **options):
+        optimizer = torch.optim.AdamW(model.parameters(), **options)
+        def step():
+            optimizer.zero_grad()
+            model(x).sum().backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1)
+            optimizer.step()
+        [step() for _ in range(steps)]
+        return step
+"""
+
+
+def test_a_step_lasts_until_its_kernels_end(gpu):
+    result = gpu.profile_text(f"{JOB}    train(model)")
+    (rank,), spin = result.ranks, named(result, "Sequential.0").split.forward_ns
+    assert_adds_up(result)
+    assert [(kind.name, kind.steps) for kind in result.kinds] == [("train", 3)]
+    assert sum(rank.step_ns) == rank.wall_ns >= spin
+    assert rank.devices[0].busy_ns >= 0.99 * spin
+    assert rank.devices[0].busy_ns + rank.devices[0].idle_ns == rank.wall_ns
+    assert named(result, "step").split.backward_ns > 0
+    assert all(named(result, name).split.other_ns > 0 for name in ("clip_grad", "optimizer"))
+
+
+@pytest.mark.parametrize("wrap", ["ddp", "fsdp"])
+def test_collectives_are_no_layers_compute(gpu, wrap):
+    # One process plays the first of two ranks, which a real NCCL would not allow.
+    text = f"""{JOB}
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size={2 - gpu.is_real})
+    if sys.argv[1] == "fsdp":
+        from torch.distributed.fsdp import fully_shard
+        [fully_shard(part) for part in (*model, model)]
+    train(nn.parallel.DistributedDataParallel(model) if sys.argv[1] == "ddp" else model)
+    """
+    result = gpu.profile_text(text, wrap)
+    assert_adds_up(result)
+    assert (result.steps, named(result, "Sequential.1").backward.calls) == (3, 3)
+    assert named(result, "step").split.comm_ns == result.ranks[0].gpu_comm_ns
+    if not gpu.is_real:
+        assert result.ranks[0].gpu_comm_ns >= 300_000
+        assert named(result, "Sequential.1").split.backward_ns < 200_000
+
+
+def test_triton_kernels_land_in_their_layers(gpu):
+    text = f"{JOB}    train(torch.compile(nn.Sequential(nn.Linear(8, 8), nn.Tanh()).cuda()))"
+    result = gpu.profile_text(text)
+    model = named(result, "Sequential")
+    for cell in (model.forward, model.backward):
+        assert any(kernel.name.startswith("triton_") for kernel in cell.kernels)
+    assert (result.steps, named(result, "Sequential.0").backward.gpu_ns > 0) == (3, True)
+
+
+def test_the_replay_of_a_graph_with_an_optimizer_is_a_training_step(gpu):
+    text = f"""{JOB}
+    with torch.cuda.stream(torch.cuda.Stream()):
+        step = train(model, steps=2, fused=True, capturable=True)
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        step()
+    [graph.replay() for _ in range(20)]
+    """
+    result = gpu.profile_text(text, options=["--skip", 1, "--steps", 5], nsys=NODES)
+    assert_adds_up(result)
+    assert [(kind.name, kind.steps) for kind in result.kinds] == [("train", 5)]
+    for name in ("Sequential.0", "optimizer"):
+        assert named(result, name).forward.calls == 5
+    assert named(result, "Sequential.1").backward.calls == 5
+
+
+def test_graphed_callables_keep_their_layers(gpu):
+    text = f"{JOB}    train(torch.cuda.make_graphed_callables(model, (x,)))"
+    result = gpu.profile_text(text, nsys=NODES)
+    layer = named(result, "Sequential.0")
+    assert (result.steps, layer.forward.calls, layer.backward.calls) == (3, 3, 3)
+    assert layer.split.forward_ns > 0.9 * result.gpu_ns
+
+
+def test_the_replicas_of_data_parallel_lie_in_the_step(gpu):
+    result = gpu.profile_text(f"{JOB}    train(nn.DataParallel(model))", devices=2)
+    layer, step = named(result, "Sequential.0"), named(result, "step")
+    assert_adds_up(result)
+    assert (result.steps, layer.forward.calls, layer.backward.calls) == (3, 6, 6)
+    assert named(result, "Sequential").parent == step.id
+    assert step.forward.gpu_ns == result.gpu_ns
+    assert [device.id for device in result.ranks[0].devices] == [0, 1]
