@@ -108,16 +108,16 @@ class Matcher {
     }
   }
 
-  void add_work(const py::list& rows) {
+  void add_work(const py::list& rows, bool is_copy) {
     for (const py::handle row : rows) {
-      const Fields fields(row, 9);
+      const Fields fields(row, 8);
       Work work;
       work.start = fields.or_zero(2);
       work.end = fields.or_zero(3);
       work.name = name(fields, 4);
       work.device = fields.or_zero(6);
       work.stream = fields.or_zero(7);
-      work.is_copy = fields.or_zero(8) != 0;
+      work.is_copy = is_copy;
       timeline_.add_work(fields.id(0), fields.number(1), work, fields.number(5));
     }
   }

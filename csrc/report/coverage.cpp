@@ -50,9 +50,15 @@ class CoverageChooser {
   }
 
   Coverage choose() {
+    std::size_t range_count = 0;
+    std::size_t work_count = 0;
     for (const Index index : processes_) {
       add_steps(index);
+      range_count += timeline_.processes[index].ranges.size();
+      work_count += timeline_.processes[index].work.size();
     }
+    coverage_.ranges.reserve(range_count);
+    coverage_.work.reserve(work_count);
     rank_.finish();
     for (auto* maps : {&by_thread_, &by_process_}) {
       for (auto& [index, map] : *maps) {
@@ -70,11 +76,9 @@ class CoverageChooser {
     if (!long_names_.empty()) {
       ranges.erase(std::remove_if(ranges.begin(), ranges.end(), is_dropped), ranges.end());
     }
-    if (!std::is_sorted(ranges.begin(), ranges.end(), comes_first)) {
-      std::stable_sort(ranges.begin(), ranges.end(), comes_first);
-    }
-    std::sort(coverage_.work.begin(), coverage_.work.end(),
-              [](const Work& a, const Work& b) { return a.launch.time < b.launch.time; });
+    sort_unless_sorted(ranges, comes_first);
+    sort_unless_sorted(coverage_.work,
+                       [](const Work& a, const Work& b) { return a.launch.time < b.launch.time; });
     return std::move(coverage_);
   }
 

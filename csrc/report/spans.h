@@ -13,18 +13,26 @@ struct Span {
   Time end;
 };
 
+// Profiles mostly list events in order already.
+template <typename Items, typename Compare>
+void sort_unless_sorted(Items& items, Compare compare) {
+  if (!std::is_sorted(items.begin(), items.end(), compare)) {
+    std::stable_sort(items.begin(), items.end(), compare);
+  }
+}
+
 // A union of closed intervals.
 class Spans {
  public:
   Spans() = default;
 
   explicit Spans(std::vector<Span> spans) {
-    std::sort(spans.begin(), spans.end(), [](Span a, Span b) { return a.start < b.start; });
+    sort_unless_sorted(spans, [](Span a, Span b) { return a.start < b.start; });
     for (const Span span : spans) {
       if (!spans_.empty() && span.start <= spans_.back().end) {
         spans_.back().end = std::max(spans_.back().end, span.end);
       } else if (span.start <= span.end) {
-        before_.push_back(length());
+        before_.push_back(empty() ? 0 : before_.back() + (spans_.back().end - spans_.back().start));
         spans_.push_back(span);
       }
     }

@@ -137,8 +137,7 @@ void Stopwatch::find_gaps() {
   for (const Work& each : coverage_.work) {
     work.push_back(&each);
   }
-  std::sort(work.begin(), work.end(),
-            [](const Work* a, const Work* b) { return a->start < b->start; });
+  sort_unless_sorted(work, [](const Work* a, const Work* b) { return a->start < b->start; });
   Time busy_until = everything_.start;
   for (const Work* next : work) {
     if (next->start > busy_until) {

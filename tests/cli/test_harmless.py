@@ -129,7 +129,7 @@ def test_a_run_that_records_nothing_keeps_the_old_profile(profiler):
 @pytest.mark.parametrize("is_terminal", [False, True])
 def test_a_long_read_shows_its_progress(monkeypatch, capsys, is_terminal):
     monkeypatch.setattr(cli._progress, "_QUIET_SECONDS", 0)
-    monkeypatch.setattr("rich.console.Console.is_terminal", is_terminal)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     monkeypatch.setenv("TERM", "xterm")
     with cli._progress.progress_bar() as update:
         time.sleep(0.3)

@@ -1,8 +1,9 @@
 """Shows on standard error how far a long read has come."""
 
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from ..report._readers.source import OnProgress
 from ..report._text import printable
@@ -11,38 +12,49 @@ from ..report._text import printable
 _QUIET_SECONDS = 2.0
 
 
-@contextmanager
-def progress_bar() -> Iterator[OnProgress]:
+def _start_showing(undo: ExitStack) -> OnProgress:
     """A bar on a terminal, and a line for each stage elsewhere."""
-    from rich.console import Console  # slow to import, and only `report` and `diff` need it
+    if not sys.stderr.isatty():
+        shown = set()
+
+        def print_stage(what: str, done: float) -> None:
+            if what not in shown:
+                shown.add(what)
+                print(what, file=sys.stderr, flush=True)
+
+        return print_stage
+
+    from rich.console import Console  # slow to import, and a quick read needs none of it
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-    console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
-    task, is_shown = bar.add_task(""), threading.Event()
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = undo.enter_context(bar).add_task("")
+    return lambda what, done: bar.update(task, description=what, completed=100 * done)
 
-    def show() -> None:
-        is_shown.set()
-        if console.is_terminal:
-            bar.start()
-        else:
-            console.out(bar.tasks[0].description, highlight=False)
+
+@contextmanager
+def progress_bar() -> Iterator[OnProgress]:
+    show: OnProgress | None = None
+    latest = "Reading", 0.0
 
     def update(what: str, done: float) -> None:
-        description = f"torch-nvtx: {printable(what)}"
-        is_new_stage = description != bar.tasks[0].description
-        bar.update(task, description=description, completed=100 * done)
-        if is_new_stage and is_shown.is_set():
-            show()
+        nonlocal latest
+        latest = what, done
+        if show is not None:
+            show(f"torch-nvtx: {printable(what)}", done)
 
-    # A timer, because nsys's export reports nothing until it is over.
-    timer = threading.Timer(_QUIET_SECONDS, show)
-    timer.start()
-    try:
-        yield update
-    finally:
-        timer.cancel()
-        timer.join()
-        if bar.live.is_started:
-            bar.stop()
+    def start() -> None:
+        nonlocal show
+        show = _start_showing(undo)
+        update(*latest)
+
+    with ExitStack() as undo:
+        # A timer, because nsys's export reports nothing until it is over.
+        timer = threading.Timer(_QUIET_SECONDS, start)
+        timer.start()
+        try:
+            yield update
+        finally:
+            timer.cancel()
+            timer.join()

@@ -4,7 +4,6 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from ..._errors import Error
 from . import facts
@@ -61,9 +60,9 @@ class _Export:
         (number,) = self._select(table, expression).fetchone() or (None,)
         return number if isinstance(number, int) else None
 
-    def _feed(self, rows: sqlite3.Cursor, take: Callable[[list[Any]], None]) -> None:
+    def _feed(self, rows: sqlite3.Cursor, take: Callable[..., None], *more: object) -> None:
         while batch := rows.fetchmany(BATCH):
-            take(batch)
+            take(batch, *more)
             self._done += len(batch)
             self._contents.advance(min(self._done / max(self._size, 1), 1))
 
@@ -84,8 +83,8 @@ class _Export:
         self._feed(self._select(_GRAPH_NODES, nodes), matcher.add_graph_nodes)
         for table, name in _WORK_NAMES.items():
             columns = f"globalPid, correlationId, start, end, {name}, {{graphNodeId}}, "
-            columns += f"{{deviceId}}, {{streamId}}, {int('_MEM' in table)}"
-            self._feed(self._select(table, columns), matcher.add_work)
+            rows = self._select(table, f"{columns}{{deviceId}}, {{streamId}}")
+            self._feed(rows, matcher.add_work, "_MEM" in table)
 
     def _read_names(self) -> None:
         matcher = self._contents.matcher
