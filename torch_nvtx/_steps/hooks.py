@@ -53,7 +53,7 @@ class Hooks:
         self._steps, self._graphs, self._patches = steps, graphs, patches
         self._thread = _Thread()
         self._has_stepped_in_backward = False  # on a GPU, that happens on another thread
-        self._closures_with_no_backward: set[Hashable] = set()
+        self._closure_runs_backward: dict[Hashable, bool] = {}  # by optimizer, the last time
 
     def _is_off(self) -> bool:
         return self._patches.is_undone or in_backward()
@@ -133,8 +133,9 @@ class Hooks:
             self._steps.on(events.Preparation())
         else:
             self._begin(work)
-        is_idle = thread.has_gradients or work.identity in self._closures_with_no_backward
-        if not has_closure or is_idle:
+        # If the closure runs backward, the range opens after that.
+        runs_backward = self._closure_runs_backward.get(work.identity, not thread.has_gradients)
+        if not (has_closure and runs_backward):
             range_.open()
         thread.stepping = _Stepping(work, range_, has_closure)
         return thread.stepping
@@ -148,8 +149,8 @@ class Hooks:
             _core.pop(DOMAIN)
             return
         stepping.range.close()
-        if stepping.has_closure and not stepping.has_run_backward:
-            self._closures_with_no_backward.add(stepping.optimizer.identity)
+        if stepping.has_closure:
+            self._closure_runs_backward[stepping.optimizer.identity] = stepping.has_run_backward
         if has_returned:
             if stepping.has_closure:
                 self._begin(stepping.optimizer)

@@ -31,7 +31,7 @@ def _heading(report: Report, rank: Rank, names_rank: bool) -> Iterator[Text]:
     title = unit(report.clock, rank.steps)
     if rank.steps:
         title += f", from {counted(rank.steps, 'step')}"
-    labels = [f"Rank {_rank_name(rank)}"] * names_rank + [*filter(None, [_kind_name(report)])]
+    labels = [*filter(None, [_kind_name(report)])] + [f"Rank {_rank_name(rank)}"] * names_rank
     yield Text(printable(f"{', '.join(labels)}: {title}" if labels else title), "bold")
     if rank.step_ns and len(rank.step_ns) > 1:
         low, high = map(milliseconds, (min(rank.step_ns), max(rank.step_ns)))
