@@ -137,9 +137,13 @@ def test_a_trace_with_complete_events_and_its_keys_in_another_order(tmp_path):
     assert report.read(path) == report.read(ROOT / "tests/stored/trace-1.json")
 
 
-def test_a_trace_whose_whole_numbers_were_given_points(tmp_path):
-    (path := tmp_path / "saved.json").write_text(json.dumps(json.loads(TRACE, parse_int=float)))
-    assert report.read(path) == report.read(ROOT / "tests/stored/trace-1.json")
+@pytest.mark.parametrize("name", ["trace-1.json", "report-1.json"])
+def test_a_file_whose_whole_numbers_were_given_points(tmp_path, name):
+    original = ROOT / "tests/stored" / name
+    (path := tmp_path / name).write_text(
+        json.dumps(json.loads(original.read_bytes(), parse_int=float))
+    )
+    assert report.read(path) == report.read(original)
 
 
 @pytest.mark.parametrize(("depth", "is_refused"), [(1000, False), (1001, True), (50_000, True)])

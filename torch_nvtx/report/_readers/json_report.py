@@ -49,6 +49,8 @@ def _checked(kind: Any, value: Any, where: str) -> Any:
         return value
     if kind is str and isinstance(value, str):
         return value.encode(errors="replace").decode()
+    if kind is int and type(value) is float and value.is_integer():  # as some tools save them
+        value = int(value)
     is_number = type(value) is int or (kind is float and type(value) is float)
     if kind in (int, float) and is_number and abs(value) < 2**63 and math.isfinite(value):
         return value
@@ -64,9 +66,9 @@ def read(path: Path) -> Report:
         data = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise Error(f"it is cut short, or not valid JSON ({error})") from error
-    if not isinstance(data, dict) or "rows" not in data or type(data.get("format")) is not int:
+    if not isinstance(data, dict) or "rows" not in data or "format" not in data:
         raise Error("it is JSON, but neither a trace from torch_nvtx's recorder nor a report")
-    if data["format"] > FORMAT:
+    if _checked(int, data["format"], "format") > FORMAT:
         raise Error("a newer torch_nvtx wrote it. Upgrade to read it.")
     report: Report = _checked(Report, data, "report")
     _check_tree(report.ranks, report.rows)

@@ -48,7 +48,9 @@ def _start_of_events(content: mmap.mmap) -> int:
             "it is neither a trace from torch_nvtx's recorder nor a report: "
             'it has no "otherData" that names the recorder'
         )
-    if about.get("format") != 1:
+    if not isinstance(about.get("format"), int | float):
+        raise Error('its "format" is missing, or is not a number')
+    if about["format"] != 1:
         raise Error("a newer torch_nvtx recorded it. Upgrade to read it.")
     return events.end()
 
