@@ -170,6 +170,11 @@ CASES = {
         [*train(STEP), "prefill: a/5c", "decode: a/1c", *train(STEP)],
         2,
     ),
+    "scoring after generation": (
+        f"{STEP} a/5c a/1c a!/5",
+        [*train(STEP), "prefill: a/5c", "decode: a/1c", "eval: a!/5"],
+        1,
+    ),
     "batches of different lengths": ("a/5 a/6 a/1", ["A: a/5", "A: a/6", "A: a/1"], 3),
 }
 

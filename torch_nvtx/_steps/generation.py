@@ -22,14 +22,16 @@ class Generation:
 
     def __init__(self) -> None:
         self._last: tuple[Tokens, str | None] | None = None
-        self._has_decoded = False
+        # How the calls looked that turned out to generate, though they named no cache.
+        self._styles: set[tuple[bool, bool]] = set()
 
     def phase_of(self, tokens: Tokens) -> str | None:
         """None if nothing says so far that it generates. A DECODE after that shows a PREFILL."""
-        phase = None
+        phase, style = None, (tokens.is_in_generate, tokens.has_more_arguments)
         if self._last is not None and _goes_on(tokens, *self._last):
-            phase, self._has_decoded = DECODE, True
-        elif tokens.has_cache or (self._has_decoded and tokens.length > 1):
+            phase = DECODE
+            self._styles |= set() if tokens.has_cache else {style}
+        elif tokens.has_cache or (style in self._styles and tokens.length > 1):
             phase = PREFILL
         self._last = tokens, phase
         return phase
