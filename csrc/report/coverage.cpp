@@ -1,6 +1,7 @@
 #include "report/coverage.h"
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -66,16 +67,12 @@ class CoverageChooser {
       }
     }
     for (const Index index : processes_) {
+      find_crossing_names(timeline_.processes[index]);
       add_ranges(index);
       add_work(index);
     }
     auto& ranges = coverage_.ranges;
-    const auto is_dropped = [this](const Range& range) {
-      return long_names_.count(range.name) > 0;
-    };
-    if (!long_names_.empty()) {
-      ranges.erase(std::remove_if(ranges.begin(), ranges.end(), is_dropped), ranges.end());
-    }
+    drop_irregular_pieces();
     sort_unless_sorted(ranges, comes_first);
     sort_unless_sorted(coverage_.work,
                        [](const Work& a, const Work& b) { return a.launch.time < b.launch.time; });
@@ -128,6 +125,54 @@ class CoverageChooser {
     return (map.has_steps() ? map : rank_).part_at(time);
   }
 
+  // Those of ranges that begin or end inside a step, and do not lie in it.
+  void find_crossing_names(const Process& process) {
+    for (const Range& range : process.ranges) {
+      const auto map = by_thread_.find(range.thread);
+      if (!range.closed || map == by_thread_.end() || range.role == Role::kStep) {
+        continue;
+      }
+      const StepMap::Entry* first = map->second.around(range.start);
+      const bool leaves_a_step = first != nullptr && first->span.end < range.end;
+      if (leaves_a_step || (first == nullptr && map->second.around(range.end - 1) != nullptr)) {
+        crossing_names_.insert(range.name);
+      }
+    }
+  }
+
+  // A range that was cut may be missing from some steps: it began before the window, or its name
+  // holds a counter. The model would then have one row inside it and another outside, so it goes.
+  void drop_irregular_pieces() {
+    if (crossing_names_.empty()) {
+      return;
+    }
+    struct Presence {
+      std::unordered_set<Index> steps;
+      bool fills_a_step = false;
+      bool has_a_call = false;
+    };
+    std::map<std::pair<Index, Index>, Presence> found;  // by name and kind
+    for (const Range& range : coverage_.ranges) {
+      if (range.part != kNone && !is_backward(range) && crossing_names_.count(range.name) > 0) {
+        const CoveredPart& part = coverage_.parts[range.part];
+        Presence& presence = found[{range.name, part.kind}];
+        presence.steps.insert(part.step);
+        presence.fills_a_step |= 2 * (range.end - range.start) > part.span.end - part.span.start;
+        presence.has_a_call |= !range.is_continued;
+      }
+    }
+    const auto is_dropped = [&](const Range& range) {
+      const auto entry = found.find({range.name, coverage_.kind_of(range.part)});
+      if (entry == found.end() ||
+          entry->second.steps.size() == coverage_.kinds[entry->first.second].steps) {
+        return false;
+      }
+      return entry->second.fills_a_step || !entry->second.has_a_call;
+    };
+    auto& ranges = coverage_.ranges;
+    ranges.erase(std::remove_if(ranges.begin(), ranges.end(), is_dropped), ranges.end());
+  }
+
   void add_ranges(Index process) {
     LeftOut& left_out = coverage_.left_out;
     for (const Range& range : timeline_.processes[process].ranges) {
@@ -169,10 +214,8 @@ class CoverageChooser {
     const auto steps =
         by_thread_.count(range.thread) > 0 ? map.within(span) : std::vector<StepMap::Entry>();
     const auto is_complete = [](const StepMap::Entry& step) { return step.part != kNone; };
-    const auto is_crossed = [&](const StepMap::Entry& step) {
-      return is_complete(step) && (step.span.start < span.start || span.end < step.span.end);
-    };
-    if (std::any_of(steps.begin(), steps.end(), is_crossed)) {
+    if (crossing_names_.count(range.name) > 0 &&
+        std::any_of(steps.begin(), steps.end(), is_complete)) {
       cut_to_fit(range, span, steps);
     } else if (std::any_of(steps.begin(), steps.end(), is_complete)) {
       cut_between_kinds(range, span, steps);
@@ -190,16 +233,6 @@ class CoverageChooser {
     const auto length_in = [&](const StepMap::Entry& step) {
       return piece_in(step).end - piece_in(step).start;
     };
-    std::unordered_set<Index> kinds_held;
-    for (const auto& step : steps) {
-      const bool is_held = step.part != kNone && length_in(step) == step.span.end - step.span.start;
-      // A range such as an epoch is missing from some steps, if it began before the window. As a
-      // row it would split the tree in two.
-      if (is_held && !kinds_held.insert(coverage_.kind_of(step.part)).second) {
-        long_names_.insert(range.name);
-        return;
-      }
-    }
     const auto longest = std::max_element(
         steps.begin(), steps.end(), [&](auto& a, auto& b) { return length_in(a) < length_in(b); });
     for (const auto& step : steps) {
@@ -253,7 +286,7 @@ class CoverageChooser {
   std::unordered_map<Index, Index> kinds_;  // by name
   // For the first range of each part: the part, and whether its step has an earlier one.
   std::unordered_map<const Range*, std::pair<Index, bool>> parts_by_range_;
-  std::unordered_set<Index> long_names_;
+  std::unordered_set<Index> crossing_names_;
   Coverage coverage_;
 };
 

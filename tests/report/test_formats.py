@@ -133,7 +133,7 @@ def test_diff_is_per_step_with_the_spread(tmp_path):
     assert clear in result.regressions(10)
     assert unclear not in result.regressions(10)
     assert [
-        "model.blocks.1",
+        "blocks.1",
         "backward",
         "2.00",
         "±",

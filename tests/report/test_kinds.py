@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support import ROOT
 from support.exports import Export, train
 from support.reports import named, noted, times
 from torch_nvtx import cli, report
@@ -124,6 +125,16 @@ def test_diff_judges_the_duration_as_well_as_the_work(tmp_path):
                 process.now = process.gpu_free
         reports.append(report.read(export.save(tmp_path / f"{wait}.sqlite")))
     assert [change.phase for change in report.diff(*reports).regressions(50)] == ["duration"]
+
+
+def test_an_older_report_whose_steps_differ_gives_no_verdict(tmp_path, capsys):
+    stored = json.loads((ROOT / "tests/stored/report-1.json").read_bytes())
+    trace = str(ROOT / "tests/stored/trace-1.json")
+    for steps, code in [(2, 0), (4, 2)]:  # as for two optimizers
+        stored["steps"] = stored["ranks"][0]["steps"] = steps
+        (path := tmp_path / "old.json").write_text(json.dumps(stored))
+        assert cli.main(["diff", str(path), trace, "--fail-above", "5"]) == code
+    assert "counted this job's steps differently" in capsys.readouterr().err
 
 
 def test_a_guessed_rank_is_marked(export, read):

@@ -64,9 +64,9 @@ def test_what_autograds_thread_launches_is_backward_whatever_the_range_is_called
     assert astuple(named(read(), "second half").split) == (0, 0, 5, 0, 0)
 
 
-def language_model(process, root="Llama", prefix="", scale=1):
+def language_model(process, root="Llama", prefix="", scale=1, top=None):
     def layer(name, kind):
-        name = f"{root}.{prefix}{name}" if name else root
+        name = f"{root}.{prefix}{name}" if name else top or root
         process.fact(f"class {kind}: {name}")
         return process.layer(name)
 
@@ -128,9 +128,10 @@ def test_a_few_layers_of_a_sequential_stay_apart(export, read):
     assert all(name in text for name in ("0 Conv2d", "1 ReLU", "2 Conv2d"))
 
 
-def test_diff_matches_layers_across_a_wrapper(tmp_path):
+@pytest.mark.parametrize("top", [None, "Peft.base_model.model"], ids=["call", "generate"])
+def test_diff_matches_layers_across_a_wrapper(tmp_path, top):
     reports = []
-    for options in [(), ("Peft", "base_model.model.", 2)]:
+    for options in [(), ("Peft", "base_model.model.", 2, top)]:
         language_model((export := Export()).process(), *options)
         reports.append(report.read(export.save(tmp_path / f"{len(options)}.sqlite")))
     changes = report.diff(*reports, view="folded").changes

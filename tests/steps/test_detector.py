@@ -107,6 +107,11 @@ CASES = {
     ),
     "a teacher": ("b! A back o1 " * 3, train("b! A back o1") * 3, 3),
     "a teacher on two views": ("b b A back o1 " * 2, train("b b A back o1") * 2, 2),
+    "a frozen encoder of many views": (
+        "b! b! b! c! A back o1 " * 2,
+        train("b! b! b! c! A back o1") * 2,
+        2,
+    ),
     "a target network after the model": ("A b! back o1 " * 2, train("A b! back o1") * 2, 2),
     "evaluation": (f"{STEP} a! a! {STEP}", train(STEP) + ["eval: a!"] * 2 + train(STEP), 2),
     "evaluation first": (f"a! {STEP}", ["eval: a!", *train(STEP)], 1),
@@ -132,8 +137,8 @@ CASES = {
         1,
     ),
     "a helper that is then evaluated": (
-        "b A back o1 b b b b",
-        [*train("b A back o1"), "incomplete: b b", "eval: b", "eval: b"],
+        "a A back o1 a a a a",
+        [*train("a A back o1"), "incomplete: a a", "eval: a", "eval: a"],
         1,
     ),
     "training in eval mode": ("A! back o1 " * 2, train("A! back o1") * 2, 2),

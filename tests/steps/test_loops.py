@@ -159,6 +159,52 @@ def test_named_loops_in_any_order(recorder, names):
     assert (result.steps, kinds(result)) == (4, {names[0] or "step": 5, names[1] or "step": 4})
 
 
+def test_training_is_still_found_if_only_validation_is_marked(recorder):
+    text = """
+        check = torch_nvtx.steps(range(2), name="check")
+        for _ in range(3):
+            [(backward(), optimizer.step()) for _ in range(3)]
+            with torch.no_grad(): [model(x) for _ in check]
+    """
+    assert kinds(profile(recorder, text)) == {"train": 4, "check": 2}
+    assert [row.name for row in report.read(recorder.path, kind="check").rows] == [
+        "data",
+        "check",
+        *("Sequential", "Sequential.0", "Sequential.1"),
+    ]
+
+
+def test_a_checkpoint_after_validation_is_in_no_step(recorder):
+    text = """
+        training, validation = (torch.utils.data.DataLoader([x] * n) for n in (3, 2))
+        for epoch in range(3):
+            with nvtx.range(f"epoch {epoch}"):
+                [(backward(), optimizer.step()) for _ in training]
+            with torch.no_grad(), nvtx.range("validate"):
+                [model.eval()(x) for _ in validation]
+            time.sleep(0.5)
+            model.train()
+    """
+    result = profile(recorder, text)
+    assert (kinds(result), max(result.ranks[0].step_ns) < 5e8) == ({"train": 4, "eval": 2}, True)
+    paths = [path(report.read(recorder.path, kind=kind), "Sequential") for kind in kinds(result)]
+    assert paths == [["step"], ["step", "validate"]]
+
+
+def test_the_first_step_has_the_scripts_ranges_too(profiler):
+    text = """
+        time.sleep(0.5)
+        for _ in range(4):
+            with nvtx.range("iteration"): backward(), optimizer.step()
+    """
+    result = profile(profiler, text, options=("--steps", 2))
+    assert (path(result, "Sequential"), named(result, "iteration").forward.calls) == (
+        ["step", "iteration"],
+        2,
+    )
+    assert max(result.ranks[0].step_ns) < 5e8
+
+
 def test_a_node_may_lack_some_or_all_of_the_chosen_ranks(recorder):
     script = processes.script(recorder.folder, f"{MODEL}[backward() for _ in range(3)]")
     recorder.profile("--ranks", "0,8", "--steps", 2, "python", script, RANK=0)

@@ -2,8 +2,11 @@
 
 import re
 import sys
+import threading
 import traceback
+import weakref
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 
 import torch
 from torch import nn
@@ -34,7 +37,23 @@ def _sizes(value: object, of_integers: bool = False) -> Sequence[int]:
 _INTEGERS = (torch.int32, torch.int64)
 
 
-def _tokens(args: Sequence[object], kwargs: Mapping[str, object]) -> Tokens | None:
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.caches: dict[str, weakref.ref[object]] = {}  # that each model's last call got
+
+
+_thread = _Thread()
+
+
+def _is_same_cache(model: str, cache: object) -> bool | None:
+    before = _thread.caches.pop(model, None)
+    with suppress(TypeError):  # None or a tuple, which has no weak references
+        _thread.caches[model] = weakref.ref(cache)
+        return None if before is None else before() is cache
+    return None
+
+
+def _tokens(model: str, args: Sequence[object], kwargs: Mapping[str, object]) -> Tokens | None:
     name = next((name for name in _TOKEN_ARGUMENTS if kwargs.get(name) is not None), None)
     if name is not None:
         sizes = _sizes(kwargs[name])
@@ -50,6 +69,7 @@ def _tokens(args: Sequence[object], kwargs: Mapping[str, object]) -> Tokens | No
         earlier=mask[1] - sizes[1] if len(mask) == 2 else None,
         has_cache=kwargs.get("use_cache") is True
         or any(kwargs.get(name) is not None for name in _CACHE_ARGUMENTS),
+        is_same_cache=_is_same_cache(model, kwargs.get("past_key_values")),
         has_more_arguments=len(args) + len(kwargs) > 1,
         is_in_generate=any(map(_GENERATES.search, callers)),
     )
@@ -80,5 +100,5 @@ def describe(module: nn.Module, args: Sequence[object], kwargs: Mapping[str, obj
         is_eval_mode=modules.attributes(modules.unwrapped(module)).get("training") is False,
         layer=None if is_root else (id(module), site),
         method=method,
-        tokens=None if has_grad else _tokens(args, kwargs),
+        tokens=None if has_grad else _tokens(model, args, kwargs),
     )

@@ -1,5 +1,7 @@
 """Which steps `torch-nvtx profile` records, and what it is told of how far the script came."""
 
+from collections.abc import Callable
+
 from .._compiler.state import compiler
 from .._session.guard import guarded
 from ..record._plan import JobStatus, Plan
@@ -15,6 +17,10 @@ class _ScheduleOfScript(Schedule):
     def __init__(self, skip: int, count: int | None, choice: "StepChoice") -> None:
         super().__init__(skip, count)
         self._choice = choice
+
+    def open_window_if_due(self) -> None:
+        self._choice.before_marked_step()
+        super().open_window_if_due()
 
     def finish_step(self, counts: bool = True) -> None:
         was_over = self.is_over
@@ -34,10 +40,12 @@ class _ScheduleOfCommand(_ScheduleOfScript):
     def open_window_if_due(self) -> None:
         if compiler.is_used and self.done == self.skip == 0:
             self.skip = 1  # the first step is going to compile
+        if self._name is not None:
+            self._choice.before_marked_step()
         counts = self._choice.counts(self._name)
         # A loop shows only in its first step whether it trains, which is too late for that step.
         if counts or (counts is None and self.skip == 0):
-            super().open_window_if_due()
+            Schedule.open_window_if_due(self)
 
     def finish_step(self, counts: bool = True) -> None:
         if self._choice.counts(self._name):
@@ -62,10 +70,15 @@ class StepChoice:
         self._first_to_run: str | None = None
         self._training_loop: str | None = None
         self._trains_outside_loops = False
+        self.before_marked_step: Callable[[], object] = lambda: None
 
     @property
-    def script_marks_steps(self) -> bool:
-        return bool(self._loops_made)
+    def finds_steps(self) -> bool:
+        """It does beside the script's own loops, if those are only such as validation."""
+        if not self._loops_made:
+            return True
+        is_marked = self._training_loop is not None or {"step", "train"} & self._loops_made.keys()
+        return self.job.trains and not is_marked
 
     def schedule_of_found_steps(self) -> Schedule:
         """Ask only once there is a step, since the node's other ranks then wait for this one."""
@@ -83,9 +96,11 @@ class StepChoice:
     def counts(self, name: str | None) -> bool | None:
         """Whether this loop's steps are those that count. None if that is not known yet."""
         if name is None:
-            return True
+            return self.finds_steps
         if self._training_loop is not None:
             return name == self._training_loop
+        if self._trains_outside_loops and self.finds_steps:
+            return False
         self._first_to_run = self._first_to_run or name
         if "train" in self._loops_made:
             return name == "train"
@@ -95,11 +110,11 @@ class StepChoice:
 
     def on_training(self) -> None:
         """A backward pass or an optimizer runs, so the loop that it runs in is the one to count."""
-        if self._training_loop is not None or not self._schedules:
+        if self._training_loop is not None or not self._loops_made:
             return
         name = self._training_loop = loop.name_of_innermost()
         self._trains_outside_loops = name is None
-        if name is not None:
+        if name in self._schedules:
             self._schedules[name].open_window_if_due()
 
     def release_others(self, counted: Schedule) -> None:
@@ -112,7 +127,7 @@ class StepChoice:
     @guarded
     def save_status(self, steps: int) -> None:
         unit = "optimizer step" if self.job.trains else "model call"
-        unit = "step" if self.script_marks_steps else unit
+        unit = unit if self.finds_steps else "step"
         loops = 0 if self.plan.chooses_steps else max(self._loops_made.values(), default=0)
         JobStatus(steps, unit, self.model_calls, loops, self.window_was_used_by_dry_run).save(
             self.plan

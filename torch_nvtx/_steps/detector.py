@@ -19,6 +19,7 @@ TRAIN, EVAL = "train", "eval"
 # A model that runs more often than this without gradients, in a row, is being evaluated. Fewer
 # calls may serve the training step that follows, as a teacher's do.
 _MOST_HELPER_CALLS = 2
+_MOST_FROZEN_CALLS = 16  # the same for a model that is never trained, such as an encoder of views
 
 
 @dataclass
@@ -37,6 +38,9 @@ class Job:
 
     def is_evaluation(self, call: Call) -> bool:
         return call.is_eval_mode and call.model in self.trained
+
+    def most_helper_calls(self, model: str) -> int:
+        return _MOST_HELPER_CALLS if model in self.trained else _MOST_FROZEN_CALLS
 
 
 @dataclass
@@ -74,7 +78,9 @@ class StepDetector:
         self._job, self._tiles = job, tiles
         self._actions: list[Action] = []
         self._range, self._is_open = 0, False  # the number of the last range that was opened
-        self._range_has_data = self._range_is_compiled = False
+        self._range_is_compiled = self._range_is_setup = False
+        self._range_sources: list[Hashable] = []  # of the data that it has waited for
+        self._evaluation_sources: set[Hashable] = set()
         self._step: _Step | None = None
         self._paused: _Step | None = None  # a training step that an evaluation has interrupted
         self._evaluations: list[_Step] = []  # the last few, if nothing else came after them
@@ -89,9 +95,12 @@ class StepDetector:
         elif isinstance(event, events.RangesClosed) and self.awaits_ranges:
             self._end_step()
         elif isinstance(event, events.Data):
-            self._on_data()
+            self._on_data(event)
         elif isinstance(event, events.Preparation) and (self._tiles or self._step is not None):
             self._open()
+        elif isinstance(event, events.Setup) and self._tiles:
+            self._open()
+            self._range_is_setup = True
         elif isinstance(event, events.Compiled):
             self._range_is_compiled = True
         elif isinstance(event, events.Stop):
@@ -128,7 +137,9 @@ class StepDetector:
         if step.is_training:
             if work.has_grad:
                 return False
-            is_too_often = not step.has_grad and step.helper_calls[work.model] >= _MOST_HELPER_CALLS
+            is_too_often = not step.has_grad and step.helper_calls[
+                work.model
+            ] >= job.most_helper_calls(work.model)
             return job.is_evaluation(work) or (is_too_often and self._is_another_round(step, work))
         if work.has_grad != step.has_grad:
             return True
@@ -212,7 +223,7 @@ class StepDetector:
             if not done.is_in_range:
                 self._end_step()
 
-    def _on_data(self) -> None:
+    def _on_data(self, data: events.Data) -> None:
         step = self._step
         if step is not None and step.closed_in is None:
             if step.has_only_helpers:
@@ -220,9 +231,17 @@ class StepDetector:
             if self._may_be_over(step):
                 self._end_step()
         self._evaluations.clear()
+        is_after_evaluation = step is not None and step.kind == EVAL and step.closed_in is not None
+        known = self._evaluation_sources
+        if (
+            is_after_evaluation
+            and data.source not in known
+            and known.issuperset(self._range_sources)
+        ):
+            self._close_empty_range()  # training goes on, perhaps after a checkpoint was saved
         if self._tiles or step is not None:  # another thread may do nothing but fetch data
             self._open()
-            self._range_has_data = True
+            self._range_sources.append(data.source)
 
     # Steps.
 
@@ -234,7 +253,7 @@ class StepDetector:
         earlier = self._earlier_parts(work) if step.is_training else []
         # What a script does between unlike phases, such as saving a checkpoint, is in neither.
         changes_phase = before is not None and before.is_training != step.is_training
-        if (changes_phase or kind == PREFILL) and not earlier and not self._range_has_data:
+        if (changes_phase or kind == PREFILL) and not earlier and not self._range_sources:
             self._close_empty_range()
         self._open()
         self._actions.append(events.Start())
@@ -247,7 +266,9 @@ class StepDetector:
             step.has_grad |= part.has_grad
         self._paused = None if step.is_training else self._paused
         if step.kind == EVAL:
-            self._evaluations = [*self._evaluations[-4 * _MOST_HELPER_CALLS :], step]
+            # An earlier wait may have been the one that found the training data used up.
+            self._evaluation_sources.update(self._range_sources[-1:])
+            self._evaluations = [*self._evaluations[-2 * _MOST_FROZEN_CALLS :], step]
         else:
             self._evaluations.clear()
         self._step = step
@@ -268,10 +289,8 @@ class StepDetector:
             return parts + self._evaluations[-1:]
         calls = [step.first for step in self._evaluations if step.first is not None]
         counts = Counter(call.model for call in calls)
-        if (
-            any(map(job.is_evaluation, calls))
-            or max(counts.values(), default=0) > _MOST_HELPER_CALLS
-        ):
+        is_too_often = any(count > job.most_helper_calls(model) for model, count in counts.items())
+        if is_too_often or any(map(job.is_evaluation, calls)):
             return parts
         # A helper runs before the very first step, or before one step after another.
         recently = job.training_steps - len({*job.turns.values()})
@@ -280,6 +299,8 @@ class StepDetector:
         if job.training_steps and not is_regular:
             return parts
         job.helpers.update(counts)
+        if counts:  # so the data that they ran on was training's
+            self._evaluation_sources.clear()
         return parts + self._evaluations
 
     def _join(self, step: _Step) -> None:
@@ -312,12 +333,14 @@ class StepDetector:
     # Ranges.
 
     def _open(self) -> None:
+        if self._range_is_setup:  # what a script does before its loop is in no step
+            self._close_empty_range()
         if not self._is_open:
-            self._range, self._is_open, self._range_has_data = self._range + 1, True, False
+            self._range, self._is_open, self._range_sources = self._range + 1, True, []
             self._actions.append(events.Open())
 
     def _close(self, action: Close) -> None:
-        self._is_open = False
+        self._is_open = self._range_is_setup = False
         self._actions.append(action)
 
     def _close_empty_range(self) -> None:

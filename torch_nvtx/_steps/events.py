@@ -11,6 +11,7 @@ class Tokens:
     length: int
     earlier: int | None = None  # how many tokens came before these, if a mask tells
     has_cache: bool = False
+    is_same_cache: bool | None = None  # the object that the last call got, if both got one
     has_more_arguments: bool = False
     is_in_generate: bool = False  # a function with a name such as `generate` is calling
 
@@ -56,6 +57,13 @@ class RangesClosed:
 class Data:
     """A wait for a DataLoader begins."""
 
+    source: Hashable = None  # its data set
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The loop is about to begin. Its first ranges are recorded only if the window is open."""
+
 
 @dataclass(frozen=True)
 class Preparation:
@@ -73,7 +81,7 @@ class Stop:
 
 
 Work = Call | Backward | Optimizer
-Event = Work | Done | RangesClosed | Data | Preparation | Compiled | Stop
+Event = Work | Done | RangesClosed | Data | Setup | Preparation | Compiled | Stop
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from .. import _core
 from .._compiler.state import compiler
 from .._session.frames import in_backward
 from .._session.guard import guarded
-from . import events, verdicts
+from . import events, loop, verdicts
 from .choice import StepChoice
 from .detector import StepDetector
 from .loop import Schedule
@@ -30,6 +30,7 @@ class FoundSteps:
         self._schedule: Schedule | None = None
         self._awaiting_ranges: set[int] = set()  # threads
         self._had_dry_run = self._has_closed_window = False
+        choice.before_marked_step = self._before_marked_step
 
     @guarded
     def on(self, event: events.Event) -> None:
@@ -37,7 +38,7 @@ class FoundSteps:
             return
         if isinstance(event, events.Backward | events.Optimizer):
             self._choice.on_training()
-        if self._choice.script_marks_steps:
+        if not self._choice.finds_steps or loop.name_of_innermost() is not None:
             return
         self._choice.model_calls += isinstance(event, events.Call) and event.layer is None
         self._tell(event)
@@ -54,30 +55,41 @@ class FoundSteps:
         self._count_anew()  # the calls so far were a dry run, and not inference
         choice.job.trains = True
         choice.save_status(0)
+        if choice.plan.chooses_steps and not choice.plan.skip:
+            self.on(events.Setup())
 
     @guarded
     def hand_over(self, name: str, skip: int, count: int | None) -> Schedule:
-        if not self._choice.script_marks_steps:
-            self._count_anew()
         return self._choice.schedule_for(name, skip, count)
 
     @guarded
     def allows_capture(self) -> bool:
         if not self._choice.plan.chooses_steps:
-            self._tell(events.Stop())  # the next step begins inside the window
+            self._stop()  # the next step begins inside the window
         return not self._choice.plan.chooses_steps
 
     @guarded
     def at_exit(self) -> None:
-        self._tell(events.Stop())
-        if self._schedule is not None and not self._choice.script_marks_steps:
+        self._stop()
+        if self._schedule is not None and self._choice.finds_steps:
             self._choice.save_status(self._schedule.done)
 
     def after_fork(self) -> None:
         self._thread, self._schedule, self._awaiting_ranges = _Thread(), None, set()
 
+    @guarded
+    def _stop(self) -> None:
+        if self._thread.detector is not None:
+            self._tell(events.Stop())
+
+    @guarded
+    def _before_marked_step(self) -> None:
+        self._stop()
+        if self._schedule is not None and self._schedule.is_over:
+            window.release(self._schedule)
+
     def _count_anew(self) -> None:
-        self._tell(events.Stop())
+        self._stop()
         if (schedule := self._schedule) is not None:
             self._had_dry_run = self._choice.plan.chooses_steps and schedule.done > schedule.skip
             self._choice.window_was_used_by_dry_run = self._has_closed_window

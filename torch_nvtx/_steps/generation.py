@@ -21,6 +21,7 @@ class Generation:
     """One model's calls on one thread."""
 
     def __init__(self) -> None:
+        self._keeps_its_cache = False
         self._last: tuple[Tokens, str | None] | None = None
         # How the calls looked that turned out to generate, though they named no cache.
         self._styles: set[tuple[bool, bool]] = set()
@@ -28,7 +29,9 @@ class Generation:
     def phase_of(self, tokens: Tokens) -> str | None:
         """None if nothing says so far that it generates. A DECODE after that shows a PREFILL."""
         phase, style = None, (tokens.is_in_generate, tokens.has_more_arguments)
-        if self._last is not None and _goes_on(tokens, *self._last):
+        self._keeps_its_cache |= bool(tokens.is_same_cache)
+        has_new_cache = self._keeps_its_cache and tokens.is_same_cache is False
+        if self._last is not None and not has_new_cache and _goes_on(tokens, *self._last):
             phase = DECODE
             self._styles |= set() if tokens.has_cache else {style}
         elif tokens.has_cache or (style in self._styles and tokens.length > 1):

@@ -48,6 +48,11 @@ def _describe(optimizer: object) -> events.Optimizer:
     return events.Optimizer(id(optimizer), weights)
 
 
+def _describe_wait(loader_or_iterator: object) -> events.Data:
+    attributes = object.__getattribute__(loader_or_iterator, "__dict__")
+    return events.Data(id(attributes.get("_dataset", attributes.get("dataset"))))
+
+
 class Hooks:
     def __init__(self, steps: FoundSteps, graphs: CudaGraphs, patches: Patches) -> None:
         self._steps, self._graphs, self._patches = steps, graphs, patches
@@ -79,12 +84,12 @@ class Hooks:
             self._begin(calls.describe(module, args, kwargs))
 
     @guarded
-    def begin_range(self, name: str) -> LoopRange | None:
+    def begin_range(self, name: str, args: Sequence[object]) -> LoopRange | None:
         """For `data`, `zero_grad` and `clip_grad`."""
         if self._is_off():
             return None
-        if call_hook.outermost_watcher() is not None:
-            self._steps.on(events.Data() if name == "data" else events.Preparation())
+        if call_hook.outermost_watcher() is not None and not _core.is_open("data"):
+            self._steps.on(_describe_wait(args[0]) if name == "data" else events.Preparation())
         return LoopRange(name).open()
 
     @guarded

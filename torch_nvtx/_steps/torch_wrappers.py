@@ -106,7 +106,7 @@ def install(hooks: Hooks, steps: FoundSteps, patches: Patches) -> None:
         def make(original: AnyFunction) -> AnyFunction:
             @runs_eagerly
             def with_range(*args: Any, **kwargs: Any) -> Any:
-                opened = hooks.begin_range(name)
+                opened = hooks.begin_range(name, args)
                 try:
                     return original(*args, **kwargs)
                 finally:

@@ -4,7 +4,8 @@ import argparse
 import math
 from pathlib import Path
 
-from ..report import Change, diff
+from ..report import Change, Error, diff
+from ..report._analysis.compare import COUNTED_DIFFERENTLY
 from ..report._renderers.render import write
 from ..report._text import counted
 from . import _output
@@ -47,6 +48,8 @@ def run(options: argparse.Namespace) -> int:
     before, after = (_output.read([p], options.ops, options.whole, options.kind) for p in paths)
     # The verdict comes from every row, so that it does not depend on which are shown.
     judged = diff(before, after)
+    if options.fail_above is not None and COUNTED_DIFFERENTLY in judged.notes:
+        raise Error(COUNTED_DIFFERENTLY)
     result = judged if options.view in (None, "tree") else diff(before, after, view=options.view)
     format = _output.chosen_format(options, _FORMATS)
     _output.deliver(options.output, format, lambda out: write(result, out, format, top=options.top))

@@ -134,12 +134,12 @@ class _RankBuilder:
         """What `--steps` counts: the training steps if there are any."""
         found = self.matched["kinds"]
         detected = {name: len(f["step_ns"]) for name, is_found, _, f in found if is_found}
-        if detected:
-            trained = (count for name, count in detected.items() if _is_training(name))
-            return sum(trained) or sum(detected.values())
-        loops = [figures for _, _, has_backward, figures in found if has_backward]
-        loops = loops or [figures for *_, figures in found]
-        return len(max(loops, key=lambda figures: figures["wall"])["step_ns"]) if loops else 0
+        trained = sum(count for name, count in detected.items() if _is_training(name))
+        if trained or len(detected) == len(found):
+            return trained or sum(detected.values())
+        marked = [(has_backward, f) for _, is_found, has_backward, f in found if not is_found]
+        loops = [f for has_backward, f in marked if has_backward] or [f for _, f in marked]
+        return len(max(loops, key=lambda figures: figures["wall"])["step_ns"])
 
 
 def _is_training(kind: str) -> bool:

@@ -13,6 +13,11 @@ from . import kinds, names, split, tree, views
 # A row below this share of the step in both runs is too small to fail a comparison.
 MIN_SHARE = 0.01
 
+COUNTED_DIFFERENTLY = (
+    "One report is from an earlier release, which counted this job's steps differently, so the "
+    "figures cannot be compared. Record that run again."
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Change(Record):
@@ -180,6 +185,18 @@ def _changes(sides: Sequence[_Side], clock: Clock, view: str) -> Iterator[Change
                 yield _change(sides, labels[number], metric.name, samples)
 
 
+def _are_counted_alike(*reports: Report) -> bool:
+    """Earlier releases ended a step at each optimizer, and averaged evaluation into training."""
+    if len({report.ranks[0].step_ns is None for report in reports}) == 1:
+        return True
+    calls = []
+    for report in reports:
+        rank = report.ranks[0]
+        layers = [row for row in report.rows if row._is_layer and row.rank == rank.rank]
+        calls.append(rank._per_step(layers[0]._calls) if layers else 0)
+    return math.isclose(*calls, rel_tol=0.05)
+
+
 def _paired_kinds(before: Report, after: Report, notes: list[str]) -> list[tuple[Report, Report]]:
     first, second = (
         {next((kind.name for kind in part.kinds), "step"): part for part in kinds.apart(report)}
@@ -208,6 +225,8 @@ def diff(before: Report, after: Report, *, view: str = "tree") -> Diff:
     if before.clock != after.clock:
         notes.append("Only one of the two has GPU work, so CPU time is compared.")
     pairs = _paired_kinds(kinds.completed(before), kinds.completed(after), notes)
+    if not _are_counted_alike(*pairs[0]):
+        notes.append(COUNTED_DIFFERENTLY)
     if not (before.steps and after.steps):
         notes.append("A profile with no steps counts as one step.")
     if min(report.steps for pair in pairs for report in pair) < 2:

@@ -67,13 +67,17 @@ def _unwrapped(rows: Sequence[Row], model: str, prefix: str, name: str) -> list[
     """Call the model `name`, and take the prefix out of its layers' paths, with its own rows."""
     kept, start = [], f"{model}.{prefix}"
     stand_in: dict[int | None, int | None] = {None: None}
+    callers = _callers(rows)
     for row in rows:
         parent = stand_in[row.id] = stand_in[row.parent]
-        if row._is_layer and row.name != model and start.startswith(f"{row.name}."):
-            continue
         new = row.name
-        if row._is_layer and (new == model or new.startswith(start)):
-            new = name if new == model else f"{name}.{new.removeprefix(start)}"
+        if row._is_layer and start.startswith(f"{new}."):
+            # The outermost stands for the model. Under generate(), that is not the wrapper itself.
+            if (caller := callers[row.id]) is not None and start.startswith(f"{caller.name}."):
+                continue
+            new = name
+        elif row._is_layer and new.startswith(start):
+            new = f"{name}.{new.removeprefix(start)}"
         stand_in[row.id] = row.id
         kept.append(replace(row, name=new, parent=parent))
     return kept

@@ -71,7 +71,9 @@ def grid(
     yield Text("\N{BOX DRAWINGS LIGHT HORIZONTAL}" * len(head))
     for line in lines:
         size = names if line.figures else width
-        margin = min(indent * min(line.depth, _MAX_DEPTH), size // 2)
+        margin = min(
+            indent * min(line.depth, _MAX_DEPTH), max(size // 2, size - cell_len(line.text))
+        )
         name = " " * margin + _fitted(line.text, size - margin)
         text = set_cell_size(name, names) + figures(line.figures) if line.figures else name
         yield Text(text.rstrip(), line.style)
