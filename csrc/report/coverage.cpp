@@ -125,7 +125,24 @@ class CoverageChooser {
     return (map.has_steps() ? map : rank_).part_at(time);
   }
 
-  // Those of ranges that begin or end inside a step, and do not lie in it.
+  // For a range that begins outside any step. Found steps have no place in the script's own
+  // nesting, so a range is around them only if it is around them all.
+  [[nodiscard]] bool reaches_into_steps(const Range& range, const StepMap& map) const {
+    if (map.around(range.end - 1) != nullptr) {
+      return true;
+    }
+    if (!map.has_steps()) {
+      return false;
+    }
+    const auto holds = [&](Time time) {
+      const Span span = coverage_.parts[map.part_at(time)].span;
+      return range.start <= span.start && span.end <= range.end;
+    };
+    const bool is_found = coverage_.kinds[coverage_.kind_of(map.part_at(range.start))].is_found;
+    return is_found && holds(range.start) && !(holds(kEarliest) && holds(kLatest));
+  }
+
+  // Those of ranges that share time with a step, and are neither in it nor around it.
   void find_crossing_names(const Process& process) {
     for (const Range& range : process.ranges) {
       const auto map = by_thread_.find(range.thread);
@@ -134,7 +151,7 @@ class CoverageChooser {
       }
       const StepMap::Entry* first = map->second.around(range.start);
       const bool leaves_a_step = first != nullptr && first->span.end < range.end;
-      if (leaves_a_step || (first == nullptr && map->second.around(range.end - 1) != nullptr)) {
+      if (leaves_a_step || (first == nullptr && reaches_into_steps(range, map->second))) {
         crossing_names_.insert(range.name);
       }
     }

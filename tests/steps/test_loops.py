@@ -130,6 +130,17 @@ def test_serving_from_threads(profiler):
     assert max(result.ranks[0].step_ns) < 3e8
 
 
+def test_generate_from_prompts_of_any_length(recorder):
+    text = """
+        import transformers
+        config = transformers.GPT2Config(n_layer=1, n_embd=8, n_head=2, eos_token_id=None)
+        model = transformers.GPT2LMHeadModel(config).eval()
+        for length in (5, 1, 1):
+            model.generate(torch.ones(1, length, dtype=int), max_new_tokens=4, pad_token_id=0)
+    """
+    assert kinds(profile(recorder, text, options=(), head=MODEL)) == {"prefill": 3, "decode": 9}
+
+
 def test_generation_by_hand_and_a_method_as_the_entry_point(recorder):
     text = """
         class Tiny(nn.Embedding):

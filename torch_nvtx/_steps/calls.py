@@ -17,7 +17,14 @@ from .._session.frames import variables_of
 from .events import Call, Tokens
 
 _TOKEN_ARGUMENTS = ("decoder_input_ids", "input_ids", "inputs_embeds")
-_CACHE_ARGUMENTS = ("past_key_values", "cache_params", "cache_position", "input_pos", "kv_cache")
+_CACHE_ARGUMENTS = (
+    "past_key_values",
+    "cache",
+    "cache_params",
+    "cache_position",
+    "input_pos",
+    "kv_cache",
+)
 _GENERATES = re.compile("generat|sampl|decod")
 
 
@@ -47,7 +54,7 @@ _thread = _Thread()
 
 def _is_same_cache(model: str, cache: object) -> bool | None:
     before = _thread.caches.pop(model, None)
-    with suppress(TypeError):  # None or a tuple, which has no weak references
+    with suppress(TypeError):  # None or a tuple, which can have no weak reference
         _thread.caches[model] = weakref.ref(cache)
         return None if before is None else before() is cache
     return None
@@ -63,13 +70,13 @@ def _tokens(model: str, args: Sequence[object], kwargs: Mapping[str, object]) ->
         return None
     # With an encoder, the mask is that of the encoder's input.
     mask = () if name == "decoder_input_ids" else _sizes(kwargs.get("attention_mask"))
+    cache = next((kwargs[key] for key in _CACHE_ARGUMENTS if kwargs.get(key) is not None), None)
     callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
     return Tokens(
         length=sizes[1],
         earlier=mask[1] - sizes[1] if len(mask) == 2 else None,
-        has_cache=kwargs.get("use_cache") is True
-        or any(kwargs.get(name) is not None for name in _CACHE_ARGUMENTS),
-        is_same_cache=_is_same_cache(model, kwargs.get("past_key_values")),
+        has_cache=kwargs.get("use_cache") is True or cache is not None,
+        is_same_cache=_is_same_cache(model, cache),
         has_more_arguments=len(args) + len(kwargs) > 1,
         is_in_generate=any(map(_GENERATES.search, callers)),
     )

@@ -4,10 +4,13 @@ from .events import Tokens
 
 PREFILL, DECODE = "prefill", "decode"
 
+# Speculative decoding checks a few tokens at once. More are the next part of a prompt.
+_MOST_TOKENS_DECODED = 16
+
 
 def _goes_on(now: Tokens, before: Tokens, phase_before: str | None) -> bool:
     if now.has_cache and now.earlier is not None:
-        return now.earlier > 0
+        return now.earlier > 0 and now.length <= _MOST_TOKENS_DECODED
     if now.length == 1 and (now.has_cache or now.is_in_generate or now.has_more_arguments):
         return now.earlier != 0 and (before.length > 1 or phase_before is not None)
     # With no cache the text grows by a token, until it is cropped to the model's context. Batches
