@@ -191,7 +191,8 @@ class Reader {
     for (const StepRange* step : candidate.ranges) {
       const Range& range = *step->range;
       const bool is_interrupted = candidate.verdict == Verdict::kInterrupted;
-      const Span span = is_interrupted ? with_wait(range) : window_.clip({range.start, range.end});
+      const bool has_its_wait = is_interrupted || candidate.verdict == Verdict::kNoStep;
+      const Span span = has_its_wait ? with_wait(range) : window_.clip({range.start, range.end});
       leave_out(span, thread, step == &last && candidate.verdict == Verdict::kIncomplete);
       result_.incomplete += is_interrupted ? 1 : 0;
     }

@@ -185,6 +185,16 @@ def test_training_is_still_found_if_only_validation_is_marked(recorder):
     ]
 
 
+def test_a_marked_loops_compiling_step_stays_out_though_the_window_is_open(recorder):
+    text = """
+        model = torch.compile(model, backend="eager")
+        for _ in torch_nvtx.steps(range(5)):
+            backward(), optimizer.step()
+    """
+    result = profile(recorder, text, options=("--steps", 2))
+    assert (kinds(result), named(result, "data").forward.calls) == ({"step": 2}, 2)
+
+
 def test_a_checkpoint_after_validation_is_in_no_step(recorder):
     text = """
         training, validation = (torch.utils.data.DataLoader([x] * n) for n in (3, 2))

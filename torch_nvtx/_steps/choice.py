@@ -47,6 +47,9 @@ class _ScheduleOfCommand(_ScheduleOfScript):
         if counts or (counts is None and self.skip == 0):
             Schedule.open_window_if_due(self)
 
+    def is_skipping(self) -> bool:
+        return self.done < self.skip and bool(self._choice.counts(self._name))
+
     def finish_step(self, counts: bool = True) -> None:
         if self._choice.counts(self._name):
             super().finish_step(counts)
@@ -74,7 +77,7 @@ class StepChoice:
 
     @property
     def finds_steps(self) -> bool:
-        """It does beside the script's own loops, if those are only such as validation."""
+        """True if the script marks no loop, or only loops that do not train, such as validation."""
         if not self._loops_made:
             return True
         is_marked = self._training_loop is not None or {"step", "train"} & self._loops_made.keys()

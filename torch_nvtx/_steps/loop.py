@@ -26,6 +26,10 @@ class Schedule:
         if not self.is_over and self.done >= self.skip:
             window.hold(self)
 
+    def is_skipping(self) -> bool:
+        """Whether this step must be kept out of the report, though the window may be open."""
+        return False
+
     def finish_step(self, counts: bool = True) -> None:
         if not counts and self.done >= self.skip:
             self.uncounted += 1
@@ -113,7 +117,7 @@ class Loop:
         step, self._step = self._step, None
         if step is None:
             return
-        if verdict is not None:
+        if (verdict := verdicts.NO_STEP if self.schedule.is_skipping() else verdict) is not None:
             event(verdict).mark()
         step.leave(False)
         self.schedule.finish_step()
