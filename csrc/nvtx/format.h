@@ -30,6 +30,10 @@ inline constexpr const char* kJoinsMark = "joins";
 inline constexpr const char* kDryRunOverMark = "dry run over";
 inline constexpr const char* kKindMark = "kind ";
 
+// The fact with which a torch.profiler trace says that torch_nvtx recorded it, and in which
+// process.
+inline constexpr const char* kRecordingFact = "recorded in ";
+
 // These tell the phases apart, whatever domains and messages the user chose.
 inline constexpr std::uint32_t kForwardCategory = 0x7FFF0001;
 inline constexpr std::uint32_t kBackwardCategory = 0x7FFF0002;

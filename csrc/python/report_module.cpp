@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "python/report_results.h"
+#include "python/report_traces.h"
 #include "report/classify.h"
 #include "report/graphs.h"
+#include "report/json_array.h"
 
 namespace py = pybind11;
 
@@ -122,6 +124,10 @@ class Matcher {
     }
   }
 
+  std::unique_ptr<TraceReader> begin_trace(bool from_recorder) {
+    return from_recorder ? read_recorder_trace(timeline_) : read_torch_trace(timeline_);
+  }
+
   py::list finish() {
     py::list found;
     for (Index index = 0; index < timeline_.processes.size(); ++index) {
@@ -173,9 +179,20 @@ class Matcher {
 }  // namespace torch_nvtx::report
 
 PYBIND11_MODULE(_match, module) {
-  using torch_nvtx::report::Matcher;
-  py::register_local_exception<torch_nvtx::report::BadProfile>(module, "BadProfile");
-  module.attr("TOP_KERNELS") = torch_nvtx::report::kTopKernels;
+  using namespace torch_nvtx::report;
+  py::register_local_exception<BadProfile>(module, "BadProfile");
+  py::register_local_exception<BadEvent>(module, "BadEvent");
+  module.attr("TOP_KERNELS") = kTopKernels;
+  module.attr("TORCH_TRACE_PROCESS") = kTorchTraceProcess;
+  module.def("find_cut", [](const py::bytes& text) {
+    const Cut cut = find_cut(text);
+    return std::pair(cut.items_end, cut.array_end);
+  });
+  py::class_<TraceReader>(module, "TraceReader")
+      .def("add", &TraceReader::add)
+      .def("finish", &TraceReader::finish)
+      .def("count", &TraceReader::count)
+      .def("facts", &TraceReader::facts);
   py::class_<Matcher>(module, "Matcher")
       .def(py::init())
       .def("begin_file", &Matcher::begin_file)
@@ -186,6 +203,7 @@ PYBIND11_MODULE(_match, module) {
       .def("add_launches", &Matcher::add_launches)
       .def("add_graph_nodes", &Matcher::add_graph_nodes)
       .def("add_work", &Matcher::add_work)
+      .def("begin_trace", &Matcher::begin_trace, py::keep_alive<0, 1>())
       .def("finish", &Matcher::finish)
       .def("match", &Matcher::match);
 }

@@ -42,6 +42,7 @@ class Sweep {
         operators_(operators),
         placed_(coverage.ranges.size()) {
     std::unordered_map<Index, std::vector<Span>> busy;
+    std::unordered_map<Index, std::vector<Span>> nodes;  // which stand in for gradient ranges
     for (const Range& range : coverage.ranges) {
       const Thread& thread = timeline.threads[range.thread];
       ProcessState& process = processes_[thread.process];
@@ -51,10 +52,12 @@ class Sweep {
       process.has_gradients |= range.role == Role::kGradient;
       if (thread.is_autograd && range.role == Role::kGradient) {
         busy[thread.process].push_back({range.start, range.end});
+      } else if (thread.is_autograd && range.role == Role::kEngine && range.number) {
+        nodes[thread.process].push_back({range.start, range.end});
       }
     }
-    for (auto& [process, spans] : busy) {
-      processes_[process].engine_busy = Spans(std::move(spans));
+    for (auto& [index, process] : processes_) {
+      process.engine_busy = Spans(std::move(process.has_gradients ? busy[index] : nodes[index]));
     }
   }
 
@@ -262,6 +265,7 @@ class Sweep {
     }
     std::for_each(chain.rbegin(), chain.rend(), [&](Index index) {
       Open open{engine.start, engine.end, placed_[index].row, kBackward, kNone, engine.part};
+      open.is_gradient = true;
       find_cell(open).calls += std::exchange(placed_[index].has_backward, true) ? 0 : 1;
       push(open, state);
     });
@@ -319,7 +323,10 @@ class Sweep {
 
   bool has_collective_name(const Work& work) {
     const auto [known, is_new] = is_collective_.try_emplace(work.name);
-    return is_new ? known->second = is_collective(timeline_.strings[work.name]) : known->second;
+    if (is_new) {
+      known->second = is_collective(timeline_.strings[work.name]);
+    }
+    return known->second;
   }
 
   void launch(const Work& work) {

@@ -68,7 +68,9 @@ void find_nodes(Timeline& timeline, Process& process) {
     }
     State& state = states[range.thread];
     range.in_backward = range.start < state.backward_until;
-    if (range.role == Role::kOperator && range.number) {
+    if (range.role == Role::kForward && !range.number && range.in_backward) {
+      range.role = Role::kRecompute;  // a module in a trace of torch.profiler's, which has no phase
+    } else if (range.role == Role::kOperator && range.number) {
       Range* engine = state.engine;
       if (engine != nullptr && engine->name == range.name && range.end <= engine->end) {
         engine->number = std::exchange(range.number, std::nullopt);

@@ -284,7 +284,8 @@ class CoverageChooser {
     for (const Work& work : timeline_.processes[process].work) {
       const auto [time, thread] = work.launch;
       const StepMap& map = map_for(process, thread);
-      if (window_.contains(time) && !map.is_left_out(time)) {
+      const bool is_of_earlier_step = time == kEarliest && coverage_.steps > 0 && !whole_;
+      if (window_.contains(time) && !map.is_left_out(time) && !is_of_earlier_step) {
         coverage_.work.emplace_back(work).part = part_at(map, time);
       } else {
         coverage_.left_out.work.push_back(work);

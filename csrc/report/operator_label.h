@@ -9,6 +9,8 @@
 
 namespace torch_nvtx::report {
 
+inline constexpr std::string_view kEnginePrefix = "autograd::engine::evaluate_function: ";
+
 struct OperatorLabel {
   std::string_view name;
   std::optional<std::uint64_t> sequence;
@@ -21,17 +23,16 @@ inline bool starts_with(std::string_view text, std::string_view prefix) {
 
 inline std::optional<OperatorLabel> parse_operator_label(std::string_view text) {
   constexpr std::string_view kSequence = ", seq = ";
-  constexpr std::string_view kEngine = "autograd::engine::evaluate_function: ";
   const auto sequence = text.find(kSequence);
   const auto fields = std::min(sequence, text.find(", op_id = "));
   // Before op_id was added, most labels had neither field.
   if (fields == std::string_view::npos && !starts_with(text, "aten::") &&
-      !starts_with(text, "torch::autograd::") && !starts_with(text, kEngine)) {
+      !starts_with(text, "torch::autograd::") && !starts_with(text, kEnginePrefix)) {
     return std::nullopt;
   }
   OperatorLabel label{text.substr(0, std::min(fields, text.find(", sizes = "))), {}, false};
-  if (starts_with(label.name, kEngine)) {
-    label.name.remove_prefix(kEngine.size());
+  if (starts_with(label.name, kEnginePrefix)) {
+    label.name.remove_prefix(kEnginePrefix.size());
     label.is_engine = true;
   }
   if (sequence != std::string_view::npos) {

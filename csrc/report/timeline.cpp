@@ -8,7 +8,6 @@
 namespace torch_nvtx::report {
 namespace {
 
-constexpr unsigned kThreadBits = 24;
 constexpr std::uint64_t kThreadMask = (std::uint64_t{1} << kThreadBits) - 1;
 
 // No profile lasts a month: a longer span has a time from another clock at one end.
@@ -96,18 +95,26 @@ void Timeline::name_autograd_thread(std::uint64_t thread) {
   threads[index].is_autograd = true;
 }
 
-void Timeline::add_range(const Event& event) {
+Range Timeline::make_range(std::uint64_t thread, Time start, std::optional<Time> end) {
   Range range;
-  range.thread = thread_of(event.thread);
+  range.thread = thread_of(thread);
+  // nsys 2026 gives an open range times from the machine's clock, and loses a pushed one's start.
+  range.closed = end && *end <= recording_end_ && is_span(start, *end);
+  range.start = std::clamp(start, kEarliest, kLatest);
+  range.end = range.closed ? end.value_or(kLatest) : kLatest;
+  return range;
+}
+
+void Timeline::add_range(const Range& range) {
+  processes[threads[range.thread].process].ranges.push_back(range);
+}
+
+void Timeline::add_range(const Event& event) {
+  Range range = make_range(event.thread, event.start, event.end);
   Process& process = processes[threads[range.thread].process];
   range.domain = domain_of(process, event.domain);
   range.category = event.category;
   range.number = event.payload;
-  // nsys 2026 gives an open range times from the machine's clock, and loses a pushed one's start.
-  range.closed = event.end && *event.end <= recording_end_ && is_span(event.start, *event.end);
-  range.start = std::clamp(event.start, kEarliest, kLatest);
-  range.end = range.closed ? event.end.value_or(kLatest) : kLatest;
-
   std::string_view name = event.text;
   if (event.domain == 0 && event.category == 0 && !event.payload) {
     if (const auto label = parse_operator_label(name)) {
@@ -153,7 +160,7 @@ void Timeline::add_graph_node(std::uint64_t thread, Time time, std::int64_t node
 }
 
 void Timeline::add_work(std::uint64_t process, std::optional<std::int64_t> correlation, Work work,
-                        std::optional<std::int64_t> graph_node) {
+                        std::optional<std::int64_t> graph_node, bool is_from_before) {
   if (!is_span(work.start, work.end)) {
     if (!is_time(work.start)) {
       throw BadProfile("it holds GPU work with an impossible time");
@@ -162,7 +169,9 @@ void Timeline::add_work(std::uint64_t process, std::optional<std::int64_t> corre
   }
   Process& owner = processes[process_of(process)];
   const auto launch = correlation ? owner.launches.find(*correlation) : owner.launches.end();
-  work.launch = launch != owner.launches.end() ? launch->second : Launch{work.start, kNone};
+  work.launch = launch != owner.launches.end()
+                    ? launch->second
+                    : Launch{is_from_before ? kEarliest : work.start, kNone};
   work.capture = graph_node.value_or(0) != 0 ? capture_of(owner, graph_node) : kNone;
   owner.work.push_back(work);
 }

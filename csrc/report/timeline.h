@@ -81,7 +81,7 @@ struct Mark {
 };
 
 struct Launch {
-  Time time = 0;
+  Time time = 0;  // kEarliest if it came before the recording
   Index thread = kNone;
 };
 
@@ -132,6 +132,8 @@ struct Process {
   std::unordered_map<std::int64_t, Launch> launches;  // by correlation id
 };
 
+inline constexpr unsigned kThreadBits = 24;
+
 // An NVTX event as a reader finds it. `thread` is nsys's globalTid: the process above bit 24.
 struct Event {
   Time start;
@@ -152,12 +154,16 @@ class Timeline {
   void name_domain(std::uint64_t thread, std::int64_t domain, std::string_view name);
   void name_autograd_thread(std::uint64_t thread);
   void add_range(const Event& event);
+  // For a reader that knows a range's role: it fills in the rest, and adds it.
+  Range make_range(std::uint64_t thread, Time start, std::optional<Time> end);
+  void add_range(const Range& range);
   void add_mark(const Event& event);
   void add_launch(std::uint64_t thread, std::int64_t correlation, Time time);
   void add_graph_node(std::uint64_t thread, Time time, std::int64_t node,
                       std::optional<std::int64_t> original);
+  // `is_from_before` says that it was launched before the recording began.
   void add_work(std::uint64_t process, std::optional<std::int64_t> correlation, Work work,
-                std::optional<std::int64_t> graph_node);
+                std::optional<std::int64_t> graph_node, bool is_from_before = false);
 
   Strings strings;
   std::vector<Thread> threads;

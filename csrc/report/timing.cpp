@@ -100,7 +100,7 @@ void Stopwatch::find_step_spans(const Timeline& timeline) {
     }
   }
   for (const Work& work : coverage_.left_out.work) {
-    if (work.launch.thread != kNone) {
+    if (work.launch.thread != kNone || work.launch.time == kEarliest) {
       stretches.push_back({{{work.launch.time, work.launch.time}, kNone, kNone, kNone}, work.end});
     }
   }

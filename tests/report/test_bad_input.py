@@ -1,5 +1,6 @@
 import gzip
 import json
+import lzma
 import random
 import sqlite3
 from contextlib import closing
@@ -37,7 +38,9 @@ BAD = {
     "holds no trace": lambda path: path.mkdir(),
     "empty": holding(b""),
     "not a .nsys-rep": holding(b"\x89PNG\r\n"),
-    "compressed": holding(gzip.compress(TRACE)),
+    "compressed": holding(lzma.compress(TRACE)),
+    "gzipped, and cut short": holding(gzip.compress(TRACE)[:-20]),
+    "200 times its size": holding(gzip.compress(b" " * 2**20) * 300),
     "not an export": foreign_database,
     "cut short or damaged": lambda path: path.write_bytes(trained(path).read_bytes()[:-5000]),
     "whole number": altered("UPDATE NVTX_EVENTS SET start = 'soon'"),

@@ -14,7 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="FILE",
-        help="a .nsys-rep, its SQLite export, a recorder's trace or folder, or a JSON report",
+        help="a .nsys-rep, its SQLite export, a trace of ours or torch.profiler's, a folder "
+        "of traces, or a JSON report",
     )
     _output.add_view_options(parser)
     parser.add_argument(

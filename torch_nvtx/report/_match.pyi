@@ -3,7 +3,20 @@ from typing import Any, TypedDict, final
 
 TOP_KERNELS: int
 
+TORCH_TRACE_PROCESS: int
+
 class BadProfile(Exception): ...
+class BadEvent(Exception): ...
+
+# Where the last whole item ends, and where the array does. 0 stands for nowhere.
+def find_cut(text: bytes, /) -> tuple[int, int]: ...
+
+@final
+class TraceReader:
+    def add(self, events: list[Any], /) -> None: ...
+    def finish(self) -> bool: ...  # whether any event was of its format
+    def count(self) -> int: ...
+    def facts(self) -> list[tuple[int, bytes]]: ...  # process, text
 
 _Rows = list[tuple[Any, ...]]
 
@@ -44,5 +57,6 @@ class Matcher:
     def add_graph_nodes(self, rows: _Rows, /) -> None: ...  # thread, time, node, original node
     # process, correlation, start, end, text, graph node, device, stream
     def add_work(self, rows: _Rows, is_copy: bool, /) -> None: ...
+    def begin_trace(self, from_recorder: bool, /) -> TraceReader: ...
     def finish(self) -> list[tuple[int, int, int, bool]]: ...  # index, file, id, runs a model
     def match(self, processes: Sequence[int], ops: bool, whole: bool, /) -> MatchedRank: ...

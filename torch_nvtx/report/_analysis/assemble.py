@@ -11,7 +11,7 @@ from .._model import LAYER_DOMAINS, Cell, Clock, Device, Kernel, Rank, Report, R
 from .._readers.facts import Facts
 from .._readers.source import FileContents, OnProgress
 from . import kinds, split, tree
-from .notes import notes_about
+from .notes import about_missing_ranks, notes_about
 
 if TYPE_CHECKING:
     from .._match import Figures, MatchedCell, MatchedRank
@@ -44,10 +44,14 @@ def _group_by_rank(
     has_leaders = any(leads for *_, leads in found)
     groups: defaultdict[int, _Processes] = defaultdict(_Processes)
     unnumbered, helpers, taken = [], [], set()
+    recordings: dict[str | None, int] = {}  # the first process of each that has several traces
+    later_windows = []
     for index, file, id_, leads in found:
         facts = files[file].facts[id_]
         taken.add(facts.rank)
-        if has_leaders and not leads:
+        if facts.recording and recordings.setdefault(facts.recording, index) != index:
+            later_windows.append((index, facts, files[file]))
+        elif has_leaders and not leads:
             helpers.append((index, facts, files[file]))
         elif facts.rank is None or facts.rank in groups:
             unnumbered.append((index, facts, files[file]))
@@ -61,6 +65,9 @@ def _group_by_rank(
             notes.append(f"Two processes are rank {stated}. The second is shown as {number}.")
     for process in helpers:
         groups[min(groups) if process[1].rank is None else process[1].rank].add(*process)
+    for process in later_windows:
+        first = recordings[process[1].recording]
+        next(group for group in groups.values() if first in group.indices).add(*process)
     return dict(sorted(groups.items()))
 
 
@@ -172,6 +179,9 @@ def build(
 ) -> Report:
     notes = [note for contents in files for note in contents.notes]
     groups = _group_by_rank(matcher, files, notes)
+    stated = (facts.rank_count or 0 for file in files for facts in file.facts.values())
+    if all(processes.is_rank_known for processes in groups.values()):
+        notes += about_missing_ranks(list(groups), max(stated, default=0))
     builders: list[_RankBuilder] = []
     for number, processes in groups.items():
         progress("Matching work to ranges", len(builders) / len(groups))

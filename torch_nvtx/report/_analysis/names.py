@@ -11,6 +11,12 @@ from .._model import Row
 _LONGEST_PREFIX = 4
 
 
+def is_numbered_by_torch(row: Row) -> bool:
+    """torch.profiler counts a class's instances through the whole model, as in Conv2d_17."""
+    name, _, number = row.name.rpartition("_")
+    return name == row.module_class and number.isdecimal()
+
+
 def _callers(rows: Sequence[Row]) -> dict[int, Row | None]:
     """For each row, the nearest layer above it."""
     by_id = {row.id: row for row in rows}
@@ -30,7 +36,7 @@ def with_helpers_under_callers(rows: Sequence[Row]) -> list[Row]:
     renamed: dict[int, Row] = {}
     for row in rows:
         renamed[row.id], caller = row, callers[row.id]
-        if caller is None or not row._is_layer:
+        if caller is None or not row._is_layer or is_numbered_by_torch(row):
             continue
         above = renamed[caller.id].name
         if "." not in row.name and row.name != caller.name.partition(".")[0]:

@@ -1,5 +1,6 @@
 """What a reader must know besides the figures."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,16 @@ _IDLE_CAUSES = {
     "gpu_idle_launch_ns": "waiting for the CPU to launch work. Try larger batches, torch.compile "
     "or CUDA graphs, and look for calls that synchronise, such as .item().",
 }
+
+
+def about_missing_ranks(present: Sequence[int], count: int) -> Iterator[str]:
+    """`present` is in order. `count` is the size of the job, or 0 if that is not known."""
+    ends = [*present, max(count, present[-1] + 1)]
+    gaps = [(low + 1, high - 1) for low, high in itertools.pairwise([-1, *ends]) if high > low + 1]
+    if gaps:
+        listed = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in gaps)
+        whole = f" of {count}" if count > present[-1] else ""
+        yield f"Missing from this report: rank{'' if listed.isdecimal() else 's'} {listed}{whole}."
 
 
 def _about_what_is_missing(report: Report, matched: Sequence[Mapping[str, Any]]) -> Iterator[str]:
@@ -77,7 +88,7 @@ def notes_about(
     report: Report, matched: Sequence[Mapping[str, Any]], from_recorder: bool
 ) -> Iterator[str]:
     if report.clock == "cpu" and from_recorder:
-        yield "CPU time only: the built-in recorder cannot see the GPU. Use nsys for GPU time."
+        yield "CPU time only: the built-in recorder does not see the GPU. --backend torch does."
     elif report.clock == "cpu":
         yield "CPU time only: the profile holds no GPU work. None ran, or CUDA was not traced."
     if len(report.ranks) > 1 and not all(rank.rank_known for rank in report.ranks):

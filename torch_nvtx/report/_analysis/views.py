@@ -11,7 +11,7 @@ from .. import _metrics
 from .._match import TOP_KERNELS
 from .._model import PHASES, Cell, Kernel, Rank, Report, Row, Split
 from .._text import counted
-from . import kinds, split, tree
+from . import kinds, names, split, tree
 
 # A number on its own, as in layers.3.attn or "batch 7", and not the 1 of conv1.
 _INDEX = re.compile(r"(?<![^\W_])(?<!#)\d+(?![^\W_])")
@@ -82,6 +82,7 @@ def _folded(rows: Sequence[Row], only_blocks: bool = False) -> list[Group]:
     parents = {row.parent for row in rows}
     patterns = {row.id: _INDEX.sub("*", row.name) for row in rows}
     alike = Counter((row.parent, patterns[row.id], row.module_class) for row in rows)
+    seen: Counter[tuple[int | None, str]] = Counter()
     groups: dict[tuple[object, ...], Group] = {}
     stand_in: dict[int | None, int | None] = {None: None}
     for row in rows:
@@ -90,7 +91,10 @@ def _folded(rows: Sequence[Row], only_blocks: bool = False) -> list[Group]:
         if only_blocks and row._is_layer:
             is_few = alike[row.parent, pattern, row.module_class] < _MANY_LEAVES
             stays_apart = row.id not in parents and is_few
-            key += row.module_class, row.name.rpartition(".")[2] if stays_apart else None
+            seen[row.parent, pattern] += 1
+            is_numbered = names.is_numbered_by_torch(row)
+            place = seen[row.parent, pattern] if is_numbered else row.name.rpartition(".")[2]
+            key += row.module_class, place if stays_apart else None
         group = groups.setdefault(key, Group(row.name, parent))
         if row.name != group.name:
             group.name = _with_wildcards(group.name, row.name) if only_blocks else pattern

@@ -12,12 +12,12 @@ from ..._toolchain import nsys
 from .._analysis import assemble, kinds
 from .._match import BadProfile, Matcher
 from .._model import Report
-from . import json_report, nsys_export, recorder_trace
-from .source import FileContents, OnProgress, mapped
+from . import gzipped, json_report, json_trace, nsys_export, recorder_trace, torch_trace
+from .source import FileContents, OnProgress
 
 _SQLITE = b"SQLite format 3\0"
 _NSYS_REPORT = b"NVIDIA Tegra Profiler Report"
-_ARCHIVES = (b"\x1f\x8b", b"\xfd7zXZ", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"BZh")
+_ARCHIVES = (gzipped.MAGIC, b"\xfd7zXZ", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"BZh")
 
 
 @contextmanager
@@ -32,13 +32,21 @@ def _blaming(name: object) -> Iterator[None]:
         raise Error(f"{name}: {error.strerror or error}") from error
 
 
+def traces_in(folder: Path) -> list[Path]:
+    """Ours, or else those of the patterns that people name torch.profiler's traces by."""
+    for patterns in (["torch_nvtx-*.json"], ["*.pt.trace.json*"], ["*.json", "*.json.gz"]):
+        if found := sorted(path for pattern in patterns for path in folder.glob(pattern)):
+            return found
+    return []
+
+
 def _files(path: Path, notes: list[str]) -> list[Path]:
     with _blaming(path):
         if not path.is_dir():
             return [path]
-        traces = sorted(path.glob("torch_nvtx-*.json"))
+        traces = traces_in(path)
         if not traces:
-            raise Error("this folder holds no trace named torch_nvtx-*.json")
+            raise Error("this folder holds no trace named torch_nvtx-*.json, *.json or *.json.gz")
         # A process that is killed as it starts, or that finds the disk full, leaves an empty one.
         empty = [trace for trace in traces if trace.stat().st_size == 0]
         if len(empty) == len(traces):
@@ -47,9 +55,15 @@ def _files(path: Path, notes: list[str]) -> list[Path]:
         return [trace for trace in traces if trace not in empty]
 
 
-def _format_of(path: Path) -> str:
+def _unpacked(path: Path, folder: Path) -> Path:
     if path.exists() and not path.is_file():
         raise Error("it is not a regular file. Save it to one first.")
+    with path.open("rb") as file:
+        is_packed = file.read(len(gzipped.MAGIC)) == gzipped.MAGIC
+    return gzipped.unpack(path, folder / "unpacked") if is_packed else path
+
+
+def _format_of(path: Path) -> str:
     with path.open("rb") as file:
         head = file.read(1 << 16)
     if not head.strip():
@@ -64,25 +78,27 @@ def _format_of(path: Path) -> str:
         raise Error("it is nsys's raw stream. Turn it into a .nsys-rep with QdstrmImporter.")
     text = head.decode(json.detect_encoding(head), errors="replace").lstrip()
     if not text.startswith("{"):
-        raise Error("it is not a .nsys-rep, its SQLite export, a recorder's trace or a JSON report")
+        raise Error("it is not a .nsys-rep, its SQLite export, a JSON trace or a JSON report")
     if b"\0" in head[:4] and '"traceEvents"' in text.partition('"rows"')[0]:
         raise Error("this trace was saved as UTF-16 or UTF-32. Save it as UTF-8.")
-    if path.stat().st_size > recorder_trace.MAX_BYTES:  # refused unread, whichever it is
-        return "trace"
-    with mapped(path) as content:
-        return "trace" if recorder_trace.is_trace(content) else "report"
+    if not json_trace.is_mine(path):
+        return "report"
+    return "recorder" if recorder_trace.is_mine(path) else "torch"
 
 
-def _load(path: Path, format: str, matcher: Matcher, progress: OnProgress) -> FileContents:
-    contents = FileContents(matcher, lambda done: progress(f"Reading {path.name}", done))
-    if format == "trace":
-        recorder_trace.read(path, contents)
-    elif format == "sqlite":
-        nsys_export.read(path, contents)
-    else:
-        progress(f"Exporting {path.name} with nsys", 0)
-        with tempfile.TemporaryDirectory(prefix="torch_nvtx-") as folder:
-            nsys_export.read(nsys.export(path, Path(folder)), contents)
+_READERS = {"recorder": recorder_trace.read, "torch": torch_trace.read, "sqlite": nsys_export.read}
+
+
+def _load(path: Path, matcher: Matcher, progress: OnProgress) -> FileContents | Report:
+    contents = FileContents(str(path), matcher, lambda done: progress(f"Reading {path.name}", done))
+    with tempfile.TemporaryDirectory(prefix="torch_nvtx-") as folder:
+        plain = _unpacked(path, Path(folder))
+        if (format := _format_of(plain)) == "report":
+            return kinds.completed(json_report.read(plain))
+        if format == "nsys-rep":
+            progress(f"Exporting {path.name} with nsys", 0)
+            plain, format = nsys.export(plain, Path(folder)), "sqlite"
+        _READERS[format](plain, contents)
     return contents
 
 
@@ -96,8 +112,8 @@ def read(
     """Read the profiles of one run. Raises Error, naming the file and the cause.
 
     Args:
-        paths: .nsys-rep files, their SQLite exports, recorder traces or folders of them. Or one
-            JSON report.
+        paths: .nsys-rep files, their SQLite exports, traces of the recorder or of
+            torch.profiler, or folders of those. Or one JSON report. Any may be gzipped.
         ops: Make PyTorch's operator ranges rows too.
         whole: Keep incomplete steps, and what lies outside the capture window.
         kind: Keep only the steps of this kind, such as "train" or "decode".
@@ -106,25 +122,22 @@ def read(
     if not paths:
         raise TypeError("read() needs at least one path")
     progress = progress or (lambda what, done: None)
-    formats: dict[Path, str] = {}
-    seen: set[Path] = set()
     notes: list[str] = []
+    unique: dict[Path, Path] = {}
     for path in (file for given in paths for file in _files(Path(given), notes)):
-        with _blaming(path):
-            format = _format_of(path)
-            if path.resolve() not in seen:
-                seen.add(path.resolve())
-                formats[path] = format
-
+        with _blaming(path):  # a missing file is named before the others are read
+            path.stat()
+            unique.setdefault(path.resolve(), path)
     matcher, files, report = Matcher(), [], None
-    for path, format in formats.items():
+    for path in unique.values():
         with _blaming(path):
-            if format != "report":
-                files.append(_load(path, format, matcher, progress))
-                continue
-            report = kinds.completed(json_report.read(path))
-            if len(formats) > 1:
+            found = _load(path, matcher, progress)
+            if isinstance(found, FileContents):
+                files.append(found)
+            elif len(unique) > 1:
                 raise Error("a JSON report cannot be merged with other files")
+            else:
+                report = found
     with _blaming(", ".join(os.fspath(path) for path in paths)):
         report = report or assemble.build(matcher, files, ops, whole, progress)
         report.notes[:0] = notes

@@ -67,7 +67,9 @@ def read(path: Path) -> Report:
     except (ValueError, RecursionError) as error:
         raise Error(f"it is cut short, or not valid JSON ({error})") from error
     if not isinstance(data, dict) or "rows" not in data or "format" not in data:
-        raise Error("it is JSON, but neither a trace from torch_nvtx's recorder nor a report")
+        raise Error(
+            "it is JSON, but neither a trace from torch.profiler or torch_nvtx, nor a report"
+        )
     if _checked(int, data["format"], "format") > FORMAT:
         raise Error("a newer torch_nvtx wrote it. Upgrade to read it.")
     report: Report = _checked(Report, data, "report")

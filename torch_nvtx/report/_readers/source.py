@@ -20,6 +20,7 @@ OnProgress = Callable[[str, float], None]
 class FileContents:
     """Where a reader puts what it finds in one file."""
 
+    name: str
     matcher: Matcher
     advance: Callable[[float], None]
     facts: defaultdict[int, Facts] = field(default_factory=lambda: defaultdict(Facts))
