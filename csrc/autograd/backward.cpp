@@ -54,29 +54,40 @@ class Subscription {
 // The engine reports a node in two ways. The cheap event covers the node alone. The wide one also
 // covers its hooks and the work after it, but listening to it makes every operator report too. So
 // only a pass that needs the wide events subscribes to them.
-template <bool kIsWide>
-at::RecordFunctionCallback node_callback() {
-  const auto on_start =
-      [](const at::RecordFunction& event) -> std::unique_ptr<at::ObserverContext> {
-    if (!kIsWide || is_node_evaluation(event)) {
-      hold_node();
-    }
+at::RecordFunctionCallback cheap_callback() {
+  const auto on_start = [](const at::RecordFunction&) -> std::unique_ptr<at::ObserverContext> {
+    hold_node();
     return nullptr;
   };
-  const auto on_end = [](const at::RecordFunction& event, at::ObserverContext* /*context*/) {
-    if (!kIsWide || is_node_evaluation(event)) {
-      release_node();
-    }
-  };
-  return at::RecordFunctionCallback(on_start, on_end)
-      .scopes({kIsWide ? at::RecordScope::FUNCTION : at::RecordScope::BACKWARD_FUNCTION});
+  const auto on_end = [](const at::RecordFunction&, at::ObserverContext*) { release_node(); };
+  return at::RecordFunctionCallback(on_start, on_end).scopes({at::RecordScope::BACKWARD_FUNCTION});
 }
 
-using CheapEvents = Subscription<node_callback<false>>;
-using WideEvents = Subscription<node_callback<true>>;
+// A context is destroyed after every observer has heard of the event's end. So the gradient ranges
+// close after torch.profiler's own event for the node, and lie around it.
+struct NodeHold final : at::ObserverContext {
+  NodeHold() { hold_node(); }
+  ~NodeHold() override { release_node(); }
+  NodeHold(const NodeHold&) = delete;
+  NodeHold(NodeHold&&) = delete;
+  NodeHold& operator=(const NodeHold&) = delete;
+  NodeHold& operator=(NodeHold&&) = delete;
+};
+
+at::RecordFunctionCallback wide_callback() {
+  const auto on_start =
+      [](const at::RecordFunction& event) -> std::unique_ptr<at::ObserverContext> {
+    return is_node_evaluation(event) ? std::make_unique<NodeHold>() : nullptr;
+  };
+  return at::RecordFunctionCallback(on_start).scopes({at::RecordScope::FUNCTION});
+}
+
+using CheapEvents = Subscription<cheap_callback>;
+using WideEvents = Subscription<wide_callback>;
 
 // The session's own. Not freed at exit, when torch's list of callbacks may be gone.
 const CheapEvents* session_events = nullptr;
+const WideEvents* session_wide_events = nullptr;
 
 // A backward pass as one thread sees it. Each has a frame in ThreadCalls.
 struct Pass {
@@ -267,6 +278,10 @@ void start_following_autograd() {
     session_events = new CheapEvents;
   }
   core->observe(&observer);
+}
+
+void surround_whole_nodes(bool is_wanted) {
+  delete std::exchange(session_wide_events, is_wanted ? new WideEvents : nullptr);
 }
 
 void stop_following_autograd() {

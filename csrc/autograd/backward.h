@@ -10,6 +10,10 @@ namespace torch_nvtx {
 void start_following_autograd();
 void stop_following_autograd();
 
+// Has gradient ranges open before the engine's event around a node, and close after it, so that
+// they nest in a trace that shows those events. It makes every operator a little slower.
+void surround_whole_nodes(bool is_wanted);
+
 // Both act on the engine's current node and may nest: its ranges are open from the first hold to
 // the last release. Outside a backward pass they do nothing.
 void hold_node();

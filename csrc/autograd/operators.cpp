@@ -10,6 +10,7 @@
 
 #include "autograd/backward.h"
 #include "autograd/call.h"
+#include "nvtx/annotation.h"
 #include "nvtx/fork_safe_mutex.h"
 #include "nvtx/per_thread.h"
 
@@ -102,6 +103,9 @@ void append_number(std::string& text, std::string_view key, std::uint64_t number
 
 template <bool kShapes>
 std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& event) {
+  if (annotation::is_ours(event.seqNr())) {
+    return nullptr;
+  }
   auto range = std::make_unique<OperatorRange>();
   // nsys nests ranges by time, so gradient ranges must open before this one and close after it.
   range->holds_node = is_node_evaluation(event);
@@ -127,7 +131,7 @@ template <bool kShapes>
 void on_end(const at::RecordFunction& event, at::ObserverContext* context) {
   const auto* range = static_cast<const OperatorRange*>(context);
   if (range == nullptr) {
-    return;  // on_start raised, and torch logged it
+    return;  // one of our own annotations, or on_start raised and torch logged it
   }
   core->close(range->token);
   if (range->holds_node) {
@@ -149,11 +153,11 @@ std::string describe_sizes(const std::vector<at::Tensor>& tensors) {
   return text;
 }
 
-std::uint64_t start_operator_ranges(bool record_shapes) {
+std::uint64_t start_operator_ranges(bool record_shapes, bool on_all_threads) {
   auto callback = record_shapes ? at::RecordFunctionCallback(on_start<true>, on_end<true>)
                                 : at::RecordFunctionCallback(on_start<false>, on_end<false>);
-  return at::addThreadLocalCallback(
-      callback.needsInputs(record_shapes).needsOutputs(record_shapes).needsIds(true));
+  callback.needsInputs(record_shapes).needsOutputs(record_shapes).needsIds(true);
+  return on_all_threads ? at::addGlobalCallback(callback) : at::addThreadLocalCallback(callback);
 }
 
 void stop_operator_ranges(std::uint64_t handle) {

@@ -9,9 +9,9 @@
 
 namespace torch_nvtx {
 
-// Like PyTorch's, this covers the calling thread and the backward passes that it starts.
+// On one thread, like PyTorch's, it also covers the backward passes that this thread starts.
 // It stays clear of the profiler's own state, so it runs beside torch.profiler.
-std::uint64_t start_operator_ranges(bool record_shapes);
+std::uint64_t start_operator_ranges(bool record_shapes, bool on_all_threads);
 void stop_operator_ranges(std::uint64_t handle);
 
 // "sizes = [[2, 8], []]"

@@ -10,7 +10,7 @@
 #include <cstdint>
 
 // Raised whenever a struct below changes.
-inline constexpr std::uint32_t kTorchNvtxApiVersion = 2;
+inline constexpr std::uint32_t kTorchNvtxApiVersion = 3;
 
 extern "C" {
 
@@ -34,6 +34,13 @@ struct TorchNvtxObserver {
   void (*mark_tensor)(void* at_tensor, bool is_start);
 };
 
+// Makes annotations in torch.profiler.
+struct TorchNvtxProfiler {
+  bool (*is_listening)();
+  void* (*begin)(const char* name, std::int64_t number);  // null if nothing is recorded
+  void (*end)(void* begun);
+};
+
 struct TorchNvtxApi {
   std::uint32_t version;
   void (*observe)(const TorchNvtxObserver* observer);
@@ -44,5 +51,6 @@ struct TorchNvtxApi {
   TorchNvtxToken (*open_operator)(const char* text, std::size_t size);
   TorchNvtxToken (*open_communication)();
   void (*close)(TorchNvtxToken token);
+  void (*connect_profiler)(const TorchNvtxProfiler* profiler);
 };
 }

@@ -19,6 +19,8 @@ class Domain {
   static Domain& named(const std::string& name);
   static Domain& unnamed();
 
+  [[nodiscard]] const std::string& name() const { return name_; }
+
   // The tool hears of the domain on the first call. Empty if it has filtered the domain out, as
   // nsys does for --nvtx-domain-include. The calls below are for a domain that has a handle.
   std::optional<nvtxDomainHandle_t> handle() {

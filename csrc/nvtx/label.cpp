@@ -97,10 +97,8 @@ std::uint32_t Label::category(Phase phase) const {
 }
 
 void Label::prepare(Phase phase) const {
-  const bool is_renamed = phase == Phase::kBackward && style_.gradient_message;
-  const std::string& message = is_renamed ? *style_.gradient_message : style_.message;
-  nvtxEventAttributes_t attributes = text_attributes(message);
-  if (auto* const handle = domain(phase).register_string(message, is_layer_)) {
+  nvtxEventAttributes_t attributes = text_attributes(message(phase));
+  if (auto* const handle = domain(phase).register_string(message(phase), is_layer_)) {
     attributes.messageType = NVTX_MESSAGE_TYPE_REGISTERED;
     attributes.message.registered = handle;
   }

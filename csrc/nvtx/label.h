@@ -60,6 +60,10 @@ class Label : public TorchNvtxLabel {
   [[nodiscard]] bool is_layer() const { return is_layer_; }
   [[nodiscard]] const Style& style() const { return style_; }
   [[nodiscard]] Domain& domain(Phase phase) const;
+  [[nodiscard]] const std::string& message(Phase phase) const {
+    const auto& renamed = style_.gradient_message;
+    return phase == Phase::kBackward && renamed ? *renamed : style_.message;
+  }
 
   // They point into the label, and hold the user's payload. They are prepared on first use, so that
   // phases which never run register nothing with the tool.

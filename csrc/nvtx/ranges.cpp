@@ -7,6 +7,7 @@
 
 #include "nvtx/fork_safe_mutex.h"
 #include "nvtx/format.h"
+#include "nvtx/profiler_sink.h"
 
 namespace torch_nvtx {
 namespace {
@@ -177,6 +178,7 @@ const TorchNvtxApi& api() {
         return RangeStack::of_this_thread().open_text(loop, format::kCommunicationRange);
       },
       [](Token token) { RangeStack::of_this_thread().close(token); },
+      connect_profiler,
   };
   return table;
 }

@@ -10,6 +10,7 @@
 #include "autograd/collectives.h"
 #include "autograd/markers.h"
 #include "autograd/operators.h"
+#include "autograd/profiler.h"
 
 namespace py = pybind11;
 
@@ -64,13 +65,8 @@ void start() {
   if (core->version != kTorchNvtxApiVersion) {
     throw py::import_error("torch_nvtx._core does not match its sources; reinstall torch_nvtx");
   }
-  start_following_autograd();
+  core->connect_profiler(&profiler());
   start_marking_collectives();
-}
-
-void stop() {
-  stop_marking_collectives();
-  stop_following_autograd();
 }
 
 }  // namespace
@@ -78,7 +74,12 @@ void stop() {
 
 PYBIND11_MODULE(_autograd, module) {
   module.def("start", &torch_nvtx::start);
-  module.def("stop", &torch_nvtx::stop);
+  module.def("stop", &torch_nvtx::stop_marking_collectives);
+  module.def("start_following_autograd", &torch_nvtx::start_following_autograd);
+  module.def("stop_following_autograd", &torch_nvtx::stop_following_autograd);
+  module.def("surround_whole_nodes", &torch_nvtx::surround_whole_nodes);
+  module.def("start_annotating", &torch_nvtx::start_annotating);
+  module.def("stop_annotating", &torch_nvtx::stop_annotating);
   module.def("mark_start", &torch_nvtx::mark_all<torch_nvtx::mark_start>);
   module.def("mark_end", &torch_nvtx::mark_all<torch_nvtx::mark_end>);
   module.def("describe_inputs", &torch_nvtx::describe_inputs);

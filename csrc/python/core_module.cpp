@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "nvtx/nvtx_sink.h"
+#include "nvtx/profiler_sink.h"
 #include "nvtx/public_api.h"
 #include "nvtx/ranges.h"
 #include "python/blocks.h"
@@ -111,6 +112,7 @@ void bind_session(py::module_& core) {
            [](Sink& sink, const py::str& name) { sink.name_this_thread(to_text(name)); });
   core.def("nvtx_is_disabled", &nvtx_is_disabled);
   core.def("nvtx_sink", &nvtx_sink, py::return_value_policy::reference);
+  core.def("profiler_sink", &profiler_sink, py::return_value_policy::reference);
   core.def("set_sink", [](Sink* sink) { current_sink = sink; });
   core.def("set_close_listener", &set_listener<&close_listener>);
   core.def("set_task_switch_listener", &set_listener<&task_switch_listener>);

@@ -39,6 +39,7 @@ struct State {
   std::unordered_map<const PyObject*, const Layer*> by_hooks;
   bool is_stale = false;     // a model has changed, and Python must bring the table up to date
   bool is_adopting = false;  // Python wants to hear of every module that is not in the table
+  bool is_paused = false;    // layers get no ranges, and only the watcher hears of calls
   py::object resolve = py::none();
   py::object set_eval_frame;
   py::object module_call_code;  // of nn.Module.__call__
@@ -153,7 +154,7 @@ PyObject* call_plain(PyObject* const* args, Py_ssize_t count, PyObject* keywords
 }
 
 PyObject* call_in_range(PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
-  const Layer* layer = find_or_resolve(args[0]);
+  const Layer* layer = state().is_paused ? nullptr : find_or_resolve(args[0]);
   if (layer == nullptr || layer->label == nullptr) {
     return call_plain(args, count, keywords);
   }
@@ -243,7 +244,10 @@ PyObject* get_slot(PyObject* /*self*/, PyObject* module, PyObject* /*type*/) {
   }
   return translate_errors([module] {
     const State& all = state();
-    if ((all.is_stale || all.is_adopting || find(module) != nullptr) && is_asked_by_module_call()) {
+    const bool is_wanted = all.is_paused
+                               ? !is_inside && !all.watcher.is_none()
+                               : all.is_stale || all.is_adopting || find(module) != nullptr;
+    if (is_wanted && is_asked_by_module_call()) {
       return PyMethod_New(all.call.ptr(), module);
     }
     PyObject* compiled = own_attribute(module, all.slot_name);
@@ -309,10 +313,11 @@ void bind_layers(py::module_& core) {
   core.def("invalidate_layers", [] { state().is_stale = true; });
   core.def("adopt_layers", [](bool adopting) { state().is_adopting = adopting; });
 
+  core.def("pause_layers", [](bool paused) { state().is_paused = paused; });
   // The same range in two halves, for public forward hooks.
   core.def("enter_layer", [](const py::object& module, const py::list& values) -> py::object {
     const Layer* layer = find_or_resolve(module.ptr());
-    if (layer == nullptr || layer->label == nullptr) {
+    if (state().is_paused || layer == nullptr || layer->label == nullptr) {
       return py::none();
     }
     const Token token = enter_layer(RangeStack::of_this_thread(), *layer, [&] { return values; });

@@ -102,8 +102,9 @@ void write_names(Recorder& all, pid_t thread) {
       write_thread_name(all, named, name);
     }
   }
-  thread_local pid_t named_in = 0;
-  if (std::exchange(named_in, all.process) != all.process && all.thread_names.count(thread) == 0) {
+  thread_local std::pair<pid_t, int> named_in{};
+  const std::pair file(all.process, all.file.window_number());
+  if (std::exchange(named_in, file) != file && all.thread_names.count(thread) == 0) {
     std::array<char, 16> name{};
     pthread_getname_np(pthread_self(), name.data(), name.size());
     write_thread_name(all, thread, name.data());
@@ -157,6 +158,10 @@ class Event {
   bool write(char phase) {
     if (phase != 'E' && phase != 'e' && !all_.window.is_open()) {
       return false;
+    }
+    if (const int number = all_.window.number(); number != all_.file.window_number()) {
+      all_.file.move_to_window(number);
+      all_.has_written_names = false;
     }
     write_names(all_, thread_);
     const auto now = std::chrono::steady_clock::now().time_since_epoch();

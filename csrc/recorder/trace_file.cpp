@@ -26,9 +26,10 @@ constexpr std::string_view kFooter = "\n]}\n";
 constexpr std::size_t kGrowth = std::size_t{256} << 10U;
 
 // Absolute, since the program may change its working folder between two uses of the file.
-std::string folder() {
+std::string folder(int window_number) {
   const char* chosen = std::getenv("TORCH_NVTX_TRACE_DIR");  // NOLINT(concurrency-mt-unsafe)
   std::string path = chosen != nullptr && *chosen != '\0' ? chosen : ".";
+  path += window_number > 0 ? "." + std::to_string(window_number) : "";
   std::array<char, PATH_MAX> absolute{};
   return realpath(path.c_str(), absolute.data()) != nullptr ? absolute.data() : path;
 }
@@ -86,7 +87,7 @@ bool TraceFile::fail(const char* action) {
 
 bool TraceFile::create() {
   // Process ids repeat: across containers, across nodes, and after exec.
-  const std::string stem = folder() + "/torch_nvtx-" + std::to_string(getpid());
+  const std::string stem = folder(window_number_) + "/torch_nvtx-" + std::to_string(getpid());
   std::string start(kHeader);
   start += R"({"ph":"M","name":"process_name","pid":)" + std::to_string(getpid());
   start += R"(,"args":{"name":)";
@@ -161,6 +162,12 @@ void TraceFile::trim() {
       ftruncate(file.descriptor(), static_cast<off_t>(end_ + kFooter.size())) != 0) {
     fail("finish");
   }
+}
+
+void TraceFile::move_to_window(int number) {
+  trim();
+  detach();
+  window_number_ = number;
 }
 
 void TraceFile::detach() {

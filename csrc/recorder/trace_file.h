@@ -24,6 +24,9 @@ class TraceFile {
 
   // In a forked child: lets go of the parent's file, so that the next event starts a new one.
   void detach();
+  // Starts a new file, in a folder whose name ends in this number.
+  void move_to_window(int number);
+  [[nodiscard]] int window_number() const { return window_number_; }
 
  private:
   bool create();
@@ -34,6 +37,7 @@ class TraceFile {
   std::string path_;
   ino_t inode_ = 0;
   bool failed_ = false;
+  int window_number_ = 0;
   std::size_t end_ = 0;  // of the last event, in the file
   char* window_ = nullptr;
   std::size_t window_offset_ = 0;

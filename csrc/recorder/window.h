@@ -19,14 +19,15 @@ class Window {
     if (file < 0) {
       return;
     }
-    if (ftruncate(file, sizeof(Count)) == 0) {
-      void* shared = mmap(nullptr, sizeof(Count), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-      open_ranges_ = shared != MAP_FAILED ? static_cast<Count*>(shared) : nullptr;
+    if (ftruncate(file, sizeof(Shared)) == 0) {
+      void* shared = mmap(nullptr, sizeof(Shared), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+      shared_ = shared != MAP_FAILED ? static_cast<Shared*>(shared) : nullptr;
     }
     ::close(file);
   }
 
-  [[nodiscard]] bool is_open() const { return open_ranges_ == nullptr || *open_ranges_ > 0; }
+  [[nodiscard]] bool is_open() const { return shared_ == nullptr || shared_->open_ranges > 0; }
+  [[nodiscard]] int number() const { return shared_ != nullptr ? shared_->number.load() : 0; }
   void open() { add(1); }
   void close() { add(-1); }
 
@@ -34,13 +35,19 @@ class Window {
   using Count = std::atomic<int>;
   static_assert(Count::is_always_lock_free, "a lock would not be shared between processes");
 
+  // torch_nvtx/record/_backends.py writes the second.
+  struct Shared {
+    Count open_ranges;
+    Count number;  // of the window that `torch-nvtx trigger` asked for last, or 0
+  };
+
   void add(int change) {
-    if (open_ranges_ != nullptr) {
-      *open_ranges_ += change;
+    if (shared_ != nullptr) {
+      shared_->open_ranges += change;
     }
   }
 
-  Count* open_ranges_ = nullptr;
+  Shared* shared_ = nullptr;
 };
 
 }  // namespace torch_nvtx::recorder

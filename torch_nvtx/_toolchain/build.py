@@ -28,6 +28,7 @@ _PACKAGE = Path(__file__).parents[1]
 _SOURCES = (
     "include/torch_nvtx/range.h",
     "autograd/*",
+    "nvtx/annotation.h",
     "nvtx/api.h",
     "nvtx/fork_safe_mutex.h",
     "nvtx/per_thread.h",
@@ -39,7 +40,7 @@ _FINGERPRINT_BYTES = 1 << 20
 # Parsing torch's headers takes most of the time, so the sources compile as two units.
 _UNITS = (
     ("autograd/call_table", "autograd/thread_calls", "autograd/backward", "autograd/markers"),
-    ("autograd/operators", "autograd/collectives", "python/autograd_module"),
+    ("autograd/operators", "autograd/collectives", "autograd/profiler", "python/autograd_module"),
 )
 
 

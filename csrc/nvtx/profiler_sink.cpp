@@ -1,0 +1,95 @@
+#include "nvtx/profiler_sink.h"
+
+#include <string>
+
+#include "nvtx/annotation.h"
+#include "nvtx/format.h"
+#include "nvtx/range_stack.h"
+
+namespace torch_nvtx {
+namespace {
+
+using annotation::Type;
+using Number = std::optional<std::uint64_t>;
+
+std::atomic<const TorchNvtxProfiler*> connected{nullptr};
+
+void* begin(Type type, const std::string& domain, const std::string& message, Number payload) {
+  const TorchNvtxProfiler* profiler = connected.load(std::memory_order_acquire);
+  if (profiler == nullptr || !profiler->is_listening()) {
+    return nullptr;
+  }
+  const std::string name = annotation::name(domain, message);
+  return profiler->begin(name.c_str(), annotation::number(type, !domain.empty(), payload));
+}
+
+void finish(void* begun) {
+  if (begun != nullptr) {
+    connected.load(std::memory_order_acquire)->end(begun);
+  }
+}
+
+Number payload_of(const Label& label) {
+  const auto* natural = std::get_if<std::uint64_t>(&label.style().payload);
+  return natural != nullptr ? Number(*natural) : std::nullopt;
+}
+
+void instant(Type type, const Label& label, Phase phase, Number payload) {
+  finish(begin(type, label.domain(phase).name(), label.message(phase), payload));
+}
+
+class ProfilerSink final : public Sink {
+ public:
+  void push(const OpenRange& range) override {
+    const std::string& domain = range.domain->name();
+    if (!range.label) {
+      range.in_sink = begin(Type::kRange, domain, *range.text, {});
+    } else if (range.id == 0) {
+      range.in_sink =
+          begin(Type::kRange, domain, range.label->message(range.phase), payload_of(*range.label));
+    } else {
+      const Type type = range.phase == Phase::kBackward ? Type::kBackward : Type::kForward;
+      range.in_sink = begin(type, domain, range.label->message(range.phase), range.id);
+    }
+  }
+
+  void pop(const OpenRange& range) override { finish(range.in_sink); }
+
+  std::uint64_t start(const Label& label) override {
+    const std::uint64_t id = ++last_started_;
+    instant(Type::kStart, label, Phase::kForward, id);
+    return id;
+  }
+
+  void end(const Label& label, std::uint64_t started) override {
+    instant(Type::kEnd, label, Phase::kForward, started);
+  }
+
+  void mark(const Label& label, Phase phase) override {
+    instant(Type::kMark, label, phase, payload_of(label));
+  }
+
+  void mark_text(Domain& domain, const std::string& text) override {
+    finish(begin(Type::kMark, domain.name(), text, {}));
+  }
+
+  void state_fact(const std::string& text) override {
+    finish(begin(Type::kFact, format::kLoopDomain, text, {}));
+  }
+
+  void name_this_thread(const std::string& /*name*/) override {}
+
+ private:
+  std::atomic<std::uint64_t> last_started_{0};
+};
+
+}  // namespace
+
+Sink* profiler_sink() {
+  static Sink* const sink = new ProfilerSink;
+  return sink;
+}
+
+void connect_profiler(const TorchNvtxProfiler* profiler) { connected = profiler; }
+
+}  // namespace torch_nvtx
