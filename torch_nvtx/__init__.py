@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ._ranges.events import is_profiling, mark, range_end, range_pop, range_push, range_start
     from ._ranges.markers import NvtxEnd, NvtxStart, end, start, trace
     from ._ranges.methods import REGISTRY, annotate_all_methods
+    from ._session.in_process import emit_to_profiler, profile
     from ._steps.manual import Stepper, capture, steps
 
 __version__ = "0.1.0"
@@ -31,11 +32,13 @@ __all__ = [
     "annotate_all_methods",
     "capture",
     "emit_nvtx",
+    "emit_to_profiler",
     "end",
     "get_include",
     "instrument",
     "is_profiling",
     "mark",
+    "profile",
     "range",
     "range_end",
     "range_pop",
@@ -56,6 +59,7 @@ _MODULES = (
     "_ranges.methods",
     "_steps.manual",
     "_session.attach",
+    "_session.in_process",
 )
 
 _aliases.make_old_paths_importable()

@@ -19,6 +19,7 @@ _ALIASES = {
     "_markers": ("_ranges.markers", "Context NvtxEnd NvtxStart _NO_RANGE _Trace end start trace"),
     "_methods": ("_ranges.methods", "annotate_all_methods"),
     "_module": ("_layers.nvtx_module", "NvtxModule _Annotation"),
+    "_profile": ("_session.in_process", "emit_to_profiler profile"),
     "_ranges": ("_ranges.blocks", "Range _restore_v1 annotate range"),
     "_steps": ("_steps.manual", "Stepper capture steps"),
     "_traced": ("_compiler.traced", "TracedContext event same"),

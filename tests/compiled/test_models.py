@@ -87,7 +87,7 @@ def test_a_step_that_compiles_again_does_not_count(recorder):
     """
     path = recorder.profile("--steps", 3, "--", "python", processes.script(recorder.folder, script))
     assert (report.read(path).steps, report.read(path, whole=True).steps) == (3, 4)
-    assert "1 step in which torch.compile compiled" in recorder.done.stdout
+    assert "1 step that compiled" in recorder.done.stdout
 
 
 def test_graphs_from_before_the_import_are_pointed_out_once(recorder):

@@ -5,6 +5,7 @@ import pytest
 from support.exports import AUTOGRAD
 from support.reports import named, noted, times
 from torch_nvtx.record._backends import Nsys
+from torch_nvtx.record._plan import Plan
 
 
 def capture(process):
@@ -55,5 +56,6 @@ def test_a_whole_replay_names_the_flag_that_gives_more(export, read):
 
 @pytest.mark.parametrize("flags", [["--cuda-graph-trace=node"], ["--cuda-graph-trace", "node"], []])
 def test_node_tracing_records_from_the_graphs_capture(tmp_path, flags):
-    command = Nsys("nsys", flags).launch(["python"], tmp_path / "out", True, tmp_path).command
+    plan = Plan(None, count=1)
+    command = Nsys("nsys", flags).launch(["python"], tmp_path / "out", plan, tmp_path).command
     assert f"--nvtx-capture={'recording' if flags else 'capture'}@torch_nvtx" in command

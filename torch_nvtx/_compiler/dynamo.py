@@ -273,8 +273,8 @@ def install(patches: Patches) -> None:
         if torch._dynamo.utils.counters["stats"]["unique_graphs"]:
             warn_without_raising(
                 "compiled early",
-                "graphs that were compiled before torch_nvtx was imported have no layer ranges. "
-                "Import it first, or call torch.compiler.reset().",
+                "graphs that were compiled before torch_nvtx was attached have no layer ranges. "
+                "To get them, call torch.compiler.reset() first, which compiles them again.",
             )
     wrap(patches, getattr(torch._dynamo.eval_frame, "OptimizeContext", None), "__call__", _note_use)
     wrap(patches, output_graph.OutputGraph, "call_user_compiler", _call_user_compiler)

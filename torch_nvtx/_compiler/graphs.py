@@ -12,6 +12,7 @@ from .. import _core
 from .._layers import call_hook, modules
 from .._session.frames import variables_of
 from .._session.guard import guarded
+from .._session.session import session
 from .tracing import never_compiled_alone
 
 _KEY = "torch_nvtx"
@@ -61,16 +62,18 @@ class Graph:
     def as_function(self) -> Callable[..., Any]:
         @never_compiled_alone
         def run_in_ranges(*args: Any, **kwargs: Any) -> Any:
-            prepared = self._prepare(sys._getframe(1))
+            # A graph's modules are never called, so the watcher hears of the first from here.
+            watcher = call_hook.outermost_watcher()
+            is_wanted = session.is_recording or watcher is not None
+            prepared = self._prepare(sys._getframe(1)) if is_wanted else None
             if prepared is None:
                 return self._compiled(*args, **kwargs)
             call, model = prepared
-            # A graph's modules are never called, so the watcher hears of the first from here.
-            watcher = call_hook.outermost_watcher()
             if watcher is None or model is None:
                 return run(call, args, kwargs)
             watcher(model, args, kwargs)
-            outputs = run(call, args, kwargs)
+            is_recording = session.is_recording  # the watcher may have opened the window
+            outputs = run(call, args, kwargs) if is_recording else self._compiled(*args, **kwargs)
             watcher(model, None, kwargs)
             return outputs
 

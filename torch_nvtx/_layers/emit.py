@@ -55,8 +55,9 @@ class emit_nvtx:
                 adoption = Adoption(LayerFilter(), self._record_shapes)
                 registry.start_adopting(adoption)
                 block.callback(registry.stop_adopting, adoption)
-            if self._ops and not _thread.has_operator_ranges and (autograd := session.autograd):
-                handle = autograd.start_operator_ranges(self._record_shapes)
+            is_covered = _thread.has_operator_ranges or session.has_operator_ranges
+            if self._ops and not is_covered and (autograd := session.autograd):
+                handle = autograd.start_operator_ranges(self._record_shapes, False)
                 block.callback(autograd.stop_operator_ranges, handle)
                 _thread.has_operator_ranges = True
                 block.callback(setattr, _thread, "has_operator_ranges", False)

@@ -7,6 +7,7 @@ else. Even `isinstance` and `vars` call such overrides, so the layers' code asks
 import sys
 from typing import Any, TypeGuard
 
+import torch
 from torch import nn
 
 # (module, class, the attribute that holds the wrapped module). A class whose module has not been
@@ -90,6 +91,20 @@ def key_of(holder: nn.Module, module: nn.Module) -> str | int | None:
     if id(module) not in map(id, dict.values(table)):
         return None
     return next((key for key, value in children(holder) if value is module), None)
+
+
+def parameters(module: nn.Module) -> list[torch.Tensor]:
+    """Its own and those of all below it, each once."""
+    found, seen, waiting = {}, {id(module)}, [module]
+    while waiting:
+        current = waiting.pop()
+        own = dict.values(_table(current, "_parameters"))
+        found.update({id(value): value for value in own if issubclass(type(value), torch.Tensor)})
+        for _, below in children(current):
+            if id(below) not in seen:
+                seen.add(id(below))
+                waiting.append(below)
+    return list(found.values())
 
 
 def has_weights(module: nn.Module) -> bool:

@@ -15,7 +15,7 @@ _NOT_STARTED = 0
 
 
 def is_profiling() -> bool:
-    """Whether nsys or another NVTX tool is attached, and NVTX_DISABLE is not set."""
+    """Whether ranges go to a profiler: an NVTX tool such as nsys, or torch.profiler."""
     return session.sink is not None
 
 

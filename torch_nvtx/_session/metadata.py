@@ -5,12 +5,13 @@ torch_nvtx/report/_readers/facts.py reads these texts, and stored profiles hold 
 
 import os
 
+from .. import _core
 from .patches import Patches
-from .ranks import rank
+from .ranks import place
 from .session import session
 
-# The ranks that this session has stated, each with the process that did so.
-_stated: set[tuple[int, int]] = set()
+# All that this session has stated, oldest first, each with the process that did so.
+_stated: dict[str, int] = {}
 
 
 def install(patches: Patches) -> None:
@@ -21,17 +22,30 @@ def install(patches: Patches) -> None:
 
 def state_rank() -> None:
     """Call it again whenever the process may have joined a group."""
-    sink, number = session.sink, rank()
-    if sink is not None and number is not None and (os.getpid(), number) not in _stated:
-        _stated.add((os.getpid(), number))
-        sink.state_fact(f"rank {number}")
-        sink.name_this_thread(f"rank {number}")
+    sink, found = session.sink, place()
+    if sink is None or found.rank is None:
+        return
+    if _stated.get(text := f"rank {found.rank}") != os.getpid():
+        _state(text)
+        sink.name_this_thread(text)
+    if found.size is not None:
+        _state(f"ranks {found.size}")
 
 
 def state_layer(name: str, class_name: str) -> None:
     _state(f"class {class_name}: {name}")
 
 
+def state_all() -> None:
+    """torch.profiler keeps nothing from before it started, so it is told just before it stops."""
+    state_rank()
+    for text in list(_stated):
+        _core.profiler_sink().state_fact(text)
+
+
 def _state(text: str) -> None:
     if (sink := session.sink) is not None:
-        sink.state_fact(text)
+        _stated.pop(text, None)
+        _stated[text] = os.getpid()
+        if sink is not _core.profiler_sink():
+            sink.state_fact(text)

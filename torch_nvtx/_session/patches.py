@@ -3,6 +3,7 @@
 import atexit
 import functools
 import inspect
+import multiprocessing.util
 import os
 import weakref
 from collections.abc import Callable
@@ -63,8 +64,18 @@ class Patches:
         self.on_undo(import_hook.when_imported(module, guarded_action))
 
     def at_exit(self, action: Callable[[], object]) -> None:
-        atexit.register(action)
-        self.on_undo(lambda: atexit.unregister(action))
+        """Also at the end of a process that multiprocessing has forked, which skips atexit."""
+
+        def run() -> None:
+            if not self.is_undone:
+                action()
+
+        def register_in_child(_: object) -> None:
+            multiprocessing.util.Finalize(None, run, exitpriority=0)
+
+        atexit.register(run)
+        self.on_undo(lambda: atexit.unregister(run))
+        multiprocessing.util.register_after_fork(run, register_in_child)
 
     def after_fork(self, action: Callable[[], object]) -> None:
         """Run `action` in each forked child."""

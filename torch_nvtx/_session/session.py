@@ -25,15 +25,29 @@ class Session:
         self.autograd: extension.Autograd | None = None  # None also if it could not be built
         self._patches: Patches | None = None
         self._installers: list[tuple[Installer, bool]] = []
+        self.has_operator_ranges = False  # on all threads
+        # What costs time at every layer or operator. It is undone while the session is paused.
+        self._costly: Patches | None = None
+        self._costly_installers: list[Installer] = []
 
     @property
     def is_running(self) -> bool:
         return self._patches is not None
 
+    @property
+    def is_recording(self) -> bool:
+        return self._costly is not None
+
     def add(self, install: Installer, needs_sink: bool = True) -> None:
         """Run `install` whenever the session starts, and now if it has started."""
         self._installers.append((install, needs_sink))
-        self._install(install, needs_sink)
+        self.install_once(install, needs_sink)
+
+    def add_costly(self, install: Installer) -> None:
+        """Until the session stops, run `install` whenever it resumes, and now if it records."""
+        self._costly_installers.append(install)
+        if self._costly is not None:
+            install(self._costly)
 
     def start(self, sink: _core.Sink | None) -> None:
         """With no sink nothing is recorded, but the capture window still reaches CUDA."""
@@ -46,8 +60,10 @@ class Session:
             patches.on_undo(self._stop_recording)
             # Now and not at the first range, which may be in C++ or in a capture window.
             self.autograd = extension.start_or_warn()
+            self.add_costly(self._follow_layers)
+            self.resume()
         for install, needs_sink in list(self._installers):
-            self._install(install, needs_sink)
+            self.install_once(install, needs_sink)
 
     def stop(self) -> None:
         """Undo every patch. A range that is open still closes where it was opened."""
@@ -55,12 +71,35 @@ class Session:
             self._patches.undo()
             self._patches = None
 
-    def _install(self, install: Installer, needs_sink: bool) -> None:
+    def pause(self) -> None:
+        """Let layers and backward pass, until `resume`. The program's own ranges go on."""
+        costly, self._costly = self._costly, None
+        _core.pause_layers(True)
+        if costly is not None:
+            costly.undo()
+
+    def resume(self) -> None:
+        if self._costly is None and self.sink is not None:
+            self._costly = costly = Patches()
+            for install in self._costly_installers:
+                with attempt():
+                    install(costly)
+
+    def install_once(self, install: Installer, needs_sink: bool = True) -> None:
+        """Run `install` now if the session has started, and not for later ones."""
         if self._patches is not None and (self.sink is not None or not needs_sink):
             with attempt():
                 install(self._patches)
 
+    def _follow_layers(self, patches: Patches) -> None:
+        _core.pause_layers(False)
+        if self.autograd is not None:
+            self.autograd.start_following_autograd()
+            patches.on_undo(self.autograd.stop_following_autograd)
+
     def _stop_recording(self) -> None:
+        self.pause()
+        self._costly_installers.clear()
         if self.autograd is not None:
             self.autograd.stop()
         _core.set_sink(None)

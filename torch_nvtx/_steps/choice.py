@@ -1,10 +1,12 @@
-"""Which steps `torch-nvtx profile` records, and what it is told of how far the script came."""
+"""Which steps are recorded, and what the command is told of how far the script came."""
 
+import os
 from collections.abc import Callable
 
 from .._compiler.state import compiler
-from .._session.guard import guarded
-from ..record._plan import JobStatus, Plan
+from .._session import ranks
+from .._session.patches import Patches
+from ..record._plan import JobStatus, Plan, Request
 from . import loop
 from .detector import Job
 from .loop import Schedule
@@ -23,10 +25,8 @@ class _ScheduleOfScript(Schedule):
         super().open_window_if_due()
 
     def finish_step(self, counts: bool = True) -> None:
-        was_over = self.is_over
         super().finish_step(counts)
-        if not was_over:  # later steps would each write a file for nothing
-            self._choice.save_status(self.done)
+        self._choice.save_status(self.done)
 
 
 class _ScheduleOfCommand(_ScheduleOfScript):
@@ -35,9 +35,24 @@ class _ScheduleOfCommand(_ScheduleOfScript):
     def __init__(self, choice: "StepChoice", loop_name: str | None) -> None:
         super().__init__(choice.plan.skip or 0, choice.plan.count, choice)
         self._name = loop_name  # None for the steps that are found
-        self.is_over = not choice.plan.chooses_steps
+        self.is_over = choice.plan.on_demand or not choice.plan.chooses_steps
+
+    def _follow_request(self, request: Request) -> None:
+        """Take up what `torch-nvtx trigger` has asked for, or has given up on."""
+        request.wait_until_made()
+        status = self._choice.status
+        if request.number != status.request_number and not window.is_held_by(self):
+            status.request_number = request.number
+            self.skip, self.count = max(request.first_step, self.done), request.count
+            self.uncounted, self.is_over = 0, False
+            window.announce_to_peers()
+        self.is_over |= request.is_cancelled
 
     def open_window_if_due(self) -> None:
+        if self._choice.has_ended:
+            return
+        if self._choice.request is not None and self._choice.counts(self._name):
+            self._follow_request(self._choice.request)
         if compiler.is_used and self.done == self.skip == 0:
             self.skip = 1  # the first step is going to compile
         if self._name is not None:
@@ -65,8 +80,9 @@ class StepChoice:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.job = Job(trains=plan.step_on == "optimizer")
-        self.model_calls = 0
-        self.window_was_used_by_dry_run = False
+        self.status = JobStatus.of_this_process(plan)
+        self.request = Request.of(plan) if plan.on_demand else None
+        self.has_ended = False  # a loop that the script has marked may outlive a profile() block
         self._loops_made: dict[str, int] = {}  # by name
         self._schedules: dict[str, _ScheduleOfCommand] = {}
         self._found: Schedule | None = None
@@ -74,6 +90,31 @@ class StepChoice:
         self._training_loop: str | None = None
         self._trains_outside_loops = False
         self.before_marked_step: Callable[[], object] = lambda: None
+
+    def install(self, patches: Patches) -> None:
+        patches.on_undo(lambda: setattr(self, "has_ended", True))
+        patches.after_fork(self._after_fork)
+        patches.replace(window, "on_open", self._on_window_open)
+        patches.replace(window, "on_close", self._on_window_close)
+
+    def _after_fork(self) -> None:
+        self.status = JobStatus()  # most children load data, and never need a file
+
+    def _take_part(self) -> None:
+        """From now on the command waits for this process's window."""
+        if self.status.pid != os.getpid():
+            calls, self.status = self.status.model_calls, JobStatus.of_this_process(self.plan)
+            self.status.model_calls, self.status.is_forked = calls, True
+        self.status.takes_part = True
+        self.status.local_size = self.plan.ranks_under_command(ranks.place())
+
+    def _on_window_open(self) -> None:
+        self._take_part()
+        self.status.windows_opened += 1
+
+    def _on_window_close(self) -> None:
+        self.status.windows_closed += 1
+        self.status.request_done = self.status.request_number
 
     @property
     def finds_steps(self) -> bool:
@@ -85,11 +126,17 @@ class StepChoice:
 
     def schedule_of_found_steps(self) -> Schedule:
         """Ask only once there is a step, since the node's other ranks then wait for this one."""
+        self._take_part()
         self._found = _ScheduleOfCommand(self, None)
+        if self.plan.may_pause and self.plan.chooses_steps:
+            window.pause_outside()
         return self._found
 
     def schedule_for(self, name: str, skip: int, count: int | None) -> Schedule:
         self._loops_made[name] = self._loops_made.get(name, 0) + 1
+        self._take_part()
+        if self.plan.may_pause:
+            window.pause_outside()
         if not self.plan.chooses_steps:
             return _ScheduleOfScript(skip, count, self)
         if name not in self._schedules:
@@ -127,11 +174,8 @@ class StepChoice:
                 other.is_over = True
                 window.release(other)
 
-    @guarded
     def save_status(self, steps: int) -> None:
-        unit = "optimizer step" if self.job.trains else "model call"
-        unit = unit if self.finds_steps else "step"
-        loops = 0 if self.plan.chooses_steps else max(self._loops_made.values(), default=0)
-        JobStatus(steps, unit, self.model_calls, loops, self.window_was_used_by_dry_run).save(
-            self.plan
-        )
+        status = self.status
+        status.steps, status.trains, status.finds_steps = steps, self.job.trains, self.finds_steps
+        if not self.plan.chooses_steps:
+            status.loops = max(self._loops_made.values(), default=0)

@@ -40,7 +40,8 @@ class FoundSteps:
             self._choice.on_training()
         if not self._choice.finds_steps or loop.name_of_innermost() is not None:
             return
-        self._choice.model_calls += isinstance(event, events.Call) and event.layer is None
+        if isinstance(event, events.Call) and event.layer is None:
+            self._choice.status.model_calls += 1
         self._tell(event)
 
     @guarded
@@ -48,14 +49,15 @@ class FoundSteps:
         self.on(events.Done(self._is_in_range()))
 
     @guarded
-    def on_optimizer_made(self) -> None:
+    def on_optimizer_made(self, is_in_loop: bool = False) -> None:
         choice = self._choice
         if choice.job.trains or choice.plan.step_on is not None:
             return
-        self._count_anew()  # the calls so far were a dry run, and not inference
+        if choice.status.model_calls or not is_in_loop:
+            self._count_anew()  # the calls so far were a dry run, and not inference
         choice.job.trains = True
         choice.save_status(0)
-        if choice.plan.chooses_steps and not choice.plan.skip:
+        if choice.plan.chooses_steps and not (choice.plan.skip or is_in_loop):
             self.on(events.Setup())
 
     @guarded
@@ -92,9 +94,9 @@ class FoundSteps:
         self._stop()
         if (schedule := self._schedule) is not None:
             self._had_dry_run = self._choice.plan.chooses_steps and schedule.done > schedule.skip
-            self._choice.window_was_used_by_dry_run = self._has_closed_window
+            self._choice.status.window_was_used_by_dry_run = self._has_closed_window
             schedule.done = schedule.uncounted = 0
-            schedule.is_over = not self._choice.plan.chooses_steps
+            schedule.is_over = self._choice.plan.on_demand or not self._choice.plan.chooses_steps
 
     def _is_in_range(self) -> bool:
         return self._thread.range is not None and self._thread.range.has_open_user_range()

@@ -40,12 +40,12 @@ class _Thread(threading.local):
     has_gradients = False  # a backward pass has run since the last optimizer did
 
 
-def _describe(optimizer: object) -> events.Optimizer:
-    weights: Hashable = id(optimizer)
+def first_weights(optimizer: object) -> int:
+    """The id of its first parameter, or its own if it has none."""
     groups = object.__getattribute__(optimizer, "__dict__").get("param_groups")
     if type(groups) is list and groups and type(groups[0]) is dict and groups[0].get("params"):
-        weights = id(groups[0]["params"][0])
-    return events.Optimizer(id(optimizer), weights)
+        return id(groups[0]["params"][0])
+    return id(optimizer)
 
 
 def _describe_wait(loader_or_iterator: object) -> events.Data:
@@ -59,6 +59,23 @@ class Hooks:
         self._thread = _Thread()
         self._has_stepped_in_backward = False  # on a GPU, that happens on another thread
         self._closure_runs_backward: dict[Hashable, bool] = {}  # by optimizer, the last time
+        # A notebook may hold optimizers that have nothing to do with what runs now.
+        self.weights_of_earlier_optimizers: set[int] = set()
+        self._models_with_no_optimizer: set[str] = set()
+
+    def _look_for_optimizer(self, module: nn.Module, call: events.Call) -> None:
+        """The job trains if a model that one of those holds is called as for training."""
+        if not call.has_grad or call.is_eval_mode or call.model in self._models_with_no_optimizer:
+            return
+        if self.weights_of_earlier_optimizers.isdisjoint(map(id, modules.parameters(module))):
+            self._models_with_no_optimizer.add(call.model)
+        else:
+            self._note_training()
+
+    def _note_training(self) -> None:
+        if self.weights_of_earlier_optimizers:
+            self.weights_of_earlier_optimizers.clear()
+            self._steps.on_optimizer_made(is_in_loop=True)
 
     def _is_off(self) -> bool:
         return self._patches.is_undone or in_backward()
@@ -81,7 +98,10 @@ class Hooks:
             self._steps.on_done()
         else:
             self._pause_optimizer()
-            self._begin(calls.describe(module, args, kwargs))
+            call = calls.describe(module, args, kwargs)
+            if self.weights_of_earlier_optimizers:
+                self._look_for_optimizer(module, call)
+            self._begin(call)
 
     @guarded
     def begin_range(self, name: str, args: Sequence[object]) -> LoopRange | None:
@@ -132,7 +152,11 @@ class Hooks:
             event("optimizer").push()  # and not enter(), which would take it for a recompute
             thread.stepping = _Stepping(_IN_BACKWARD, None)
             return thread.stepping
-        work, range_ = _describe(optimizer), LoopRange("optimizer")
+        work, range_ = (
+            events.Optimizer(id(optimizer), first_weights(optimizer)),
+            LoopRange("optimizer"),
+        )
+        self._note_training()
         has_closure = callable(closure) and not modules.is_module(closure)
         if has_closure:  # its calls of the model come first, and tell which step this is
             self._steps.on(events.Preparation())

@@ -19,7 +19,7 @@ class Schedule:
         self.done = 0
         self.uncounted = 0  # steps in the window that do not count
         self.is_over = False
-        window.announce_to_peers()
+        window.expect_steps()
 
     def open_window_if_due(self) -> None:
         """Call it whenever work for the next step is about to begin."""
@@ -43,7 +43,7 @@ class Schedule:
 
 
 class Command(Protocol):
-    """`torch-nvtx profile`, in a process that it started. A call that fails returns None."""
+    """`torch-nvtx profile`, or a `profile()` block. A call that fails returns None."""
 
     def hand_over(self, name: str, skip: int, count: int | None) -> Schedule | None:
         """The script marks its own steps from now on."""
@@ -55,13 +55,16 @@ class Command(Protocol):
 _command: Command | None = None
 
 
-def let_command_choose_steps(command: Command, patches: Patches) -> None:
+def let_command_choose_steps(command: Command, patches: Patches, takes_earlier_loops: bool) -> None:
     def set_command(value: Command | None) -> None:
         global _command
         _command = value
 
     set_command(command)
     patches.on_undo(lambda: set_command(None))
+    for loop in list(_loops) if takes_earlier_loops else ():
+        if loop.is_in_use:
+            patches.replace(loop, "schedule", schedule_for_script(loop.name, 0, None))
 
 
 def schedule_for_script(name: str, skip: int, count: int | None) -> Schedule:
@@ -101,6 +104,7 @@ class Loop:
         self.name = name
         self.began = 0  # when its step did, among the steps of all loops
         self._step: _core.Scope | None = None
+        self.is_in_use = True
         _loops.add(self)
 
     @property
@@ -125,6 +129,7 @@ class Loop:
             window.release(self.schedule)
 
     def close(self) -> None:
+        self.is_in_use = False
         self.end_step(verdicts.INTERRUPTED)
         self.schedule.close()
 

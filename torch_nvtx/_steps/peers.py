@@ -11,23 +11,18 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from .._session import ranks
+
 # A rank locks the byte at its local rank once it has arrived, and _BUSY + its pid while it is busy.
 _BUSY = 1 << 22
 
 
-def _number(variable: str) -> int:
-    value = os.environ.get(variable, "")
-    return int(value) if value.isdecimal() and int(value) < _BUSY else 0
-
-
 class Peers:
     def __init__(self) -> None:
-        self._size, self._rank = _number("LOCAL_WORLD_SIZE"), _number("LOCAL_RANK")
-        launcher = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID")
-        job = [
-            os.environ.get(key)
-            for key in (launcher if self._size else ["NSYS_PROFILING_SESSION_ID"])
-        ]
+        self.place = place = ranks.place()
+        self._size, self._rank = place.local_size or 0, place.local_rank or 0
+        # Each rank may run under an nsys of its own, so the launcher's job comes first.
+        job = place.job if self._size and place.job else os.environ.get("NSYS_PROFILING_SESSION_ID")
         key = hashlib.sha256(repr((os.getuid(), job)).encode()).hexdigest()[:16]
         self._awaited = set(range(self._size)) - {self._rank}
         self._mutex = threading.Lock()

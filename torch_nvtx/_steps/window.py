@@ -1,15 +1,16 @@
-"""The capture window, for `nsys -c nvtx -p capture@torch_nvtx` and `-c cudaProfilerApi`."""
+"""The capture window: for nsys's `-c nvtx` and `-c cudaProfilerApi`, and for our recorders."""
 
 import os
 import threading
 import time
 from collections.abc import Callable
+from typing import Protocol
 
 import torch
 
 from .. import _core
 from .._errors import warn_without_raising
-from .._session import metadata
+from .._session import metadata, ranks
 from .._session.guard import guarded
 from .._session.patches import Patches
 from .._session.session import session
@@ -50,6 +51,13 @@ def _wait_for_gpus() -> None:
         _on_device(device, torch.cuda.synchronize)
 
 
+class Recorder(Protocol):
+    """Each call is harmless when it is repeated."""
+
+    def start(self) -> None: ...
+    def stop(self) -> None: ...
+
+
 class _Window:
     """One per process. It is open while anything holds it."""
 
@@ -57,14 +65,30 @@ class _Window:
         self.reset()
         # Whether nsys waits for the range `recording`, and not for `capture`.
         self.has_recording_range = False
+        self.on_open: Callable[[], None] = lambda: None
+        self.on_close: Callable[[], None] = lambda: None
+        self._recorder: Recorder | None = None  # under NVTX, the tool itself follows the window
+        self._records_everything = False
+
+    def record_with(self, recorder: Recorder, patches: Patches, is_windowed: bool) -> None:
+        patches.replace(self, "_recorder", recorder)
+        patches.replace(self, "_records_everything", not is_windowed)
+        patches.at_exit(self.release_all)  # before the recorder's own end
+        patches.on_undo(self.release_all)
 
     def install(self, patches: Patches) -> None:
-        patches.after_fork(self.reset)
+        patches.on_undo(self.reset)
+        patches.after_fork(self._after_fork)
         patches.at_exit(self.release_all)
         patches.on_undo(self.release_all)
 
+    def _after_fork(self) -> None:
+        """The parent's window is not the child's to close, and may open without its knowing."""
+        self.reset()
+        _core.pause_layers(False)
+
     def reset(self) -> None:
-        """A forked child starts here: the parent's window is not its to close."""
+        self._pauses_outside = False
         self._lock = threading.RLock()
         self._holders: set[object] = set()
         self._range_ids: list[int] = []
@@ -73,10 +97,28 @@ class _Window:
         self._peers: Peers | None = None
 
     @guarded
+    def pause_outside(self) -> None:
+        """Nothing is recorded outside the window, so from now on layers need no ranges there."""
+        with self._lock:
+            self._pauses_outside = True
+            if not (self._holders or self._is_recording):
+                session.pause()
+
+    @guarded
+    def expect_steps(self) -> None:
+        self.announce_to_peers()
+        # Not sooner: asking for the GPU's activity starts its driver.
+        if self._recorder is not None and self._records_everything:
+            self._recorder.start()
+
+    @guarded
     def announce_to_peers(self) -> None:
         """Keep the node's other ranks from ending the capture before this one has had its turn."""
-        if UNDER_NSYS:
-            self._peers = self._peers or Peers()
+        if UNDER_NSYS and self._recorder is None:
+            if self._peers is None or self._peers.place != ranks.place():
+                if self._peers is not None:  # it has joined a group since
+                    self._peers.set_busy(False)
+                self._peers = Peers()
             self._peers.set_busy(session.is_running)  # a rank that was not chosen only arrives
             self._peers.all_arrived()  # notes who is there
 
@@ -90,6 +132,10 @@ class _Window:
                 self.announce_to_peers()
                 metadata.state_rank()
                 _wait_for_gpus()
+                session.resume()
+                self.on_open()
+                if self._recorder is not None:
+                    self._recorder.start()
             if self._device is None and (devices := _devices_in_use()):
                 self._device = devices[0]
                 _on_device(self._device, torch.cuda.profiler.start)
@@ -104,6 +150,7 @@ class _Window:
         with self._lock:
             if self.has_recording_range and not self._is_recording:
                 self._is_recording = True
+                session.resume()
                 self._range_ids.append(event("recording").start())
 
     def is_held_by(self, holder: object) -> bool:
@@ -125,11 +172,17 @@ class _Window:
         _wait_for_gpus()
         range_ids, device, peers = self._range_ids, self._device, self._peers
         self._range_ids, self._device = [], None
+        if self._pauses_outside:
+            session.pause()
         if peers is not None:
             peers.set_busy(False)
         if peers is None or (peers.all_arrived() and not peers.any_busy()):
             _end(range_ids, device)
+            if self._recorder is not None and not self._records_everything:
+                self._recorder.stop()
+            self.on_close()
             return
+        self.on_close()
         # The first end stops nsys for every rank. Waiting here could block a rank that needs this
         # one, so a thread waits. If the process exits first, the last rank ends the capture.
         event(verdicts.CAPTURE_END).mark()

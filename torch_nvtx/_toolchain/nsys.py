@@ -1,11 +1,15 @@
 """Finds Nsight Systems, and has it export its reports."""
 
+import hashlib
 import os
 import shutil
 import subprocess
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from .._errors import Error
+from . import cache
 
 HOW_TO_INSTALL_NSYS = "Install Nsight Systems, and put nsys on PATH or name it in TORCH_NVTX_NSYS."
 
@@ -33,6 +37,26 @@ def run_nsys(nsys: str, *arguments: str) -> subprocess.CompletedProcess[str]:
         )
     except OSError as error:
         raise Error(f"{nsys} does not run: {error.strerror}. {HOW_TO_INSTALL_NSYS}") from error
+
+
+def why_it_writes_no_report(nsys: str) -> str | None:
+    """Try it, since its importer may be missing or may lack a library. A success is remembered."""
+    found = Path(nsys).resolve()
+    key = hashlib.sha256(repr((found, found.stat().st_size)).encode()).hexdigest()[:16]
+    works = cache.library_path(f"nsys-{key}").with_name("works")
+    if works.exists():
+        return None
+    with tempfile.TemporaryDirectory(prefix="torch_nvtx-") as folder:
+        flags = "--trace=nvtx", "--sample=none", "--cpuctxsw=none"
+        done = run_nsys(nsys, "profile", *flags, f"--output={folder.replace('%', '%%')}/p", "true")
+        if not Path(folder, "p.nsys-rep").exists():
+            if Path(folder, "p.qdstrm").exists():
+                return "it has no working importer, and leaves only a .qdstrm"
+            return f"it fails: {' '.join(done.stdout.split())[:200]}"
+    with suppress(OSError):
+        works.parent.mkdir(parents=True, exist_ok=True)
+        works.touch()
+    return None
 
 
 def export(report: Path, folder: Path) -> Path:

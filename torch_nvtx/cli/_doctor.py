@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from .._errors import Error
 from .._toolchain import build, cache
-from .._toolchain.nsys import HOW_TO_INSTALL_NSYS, find_nsys, run_nsys
+from .._toolchain.nsys import HOW_TO_INSTALL_NSYS, find_nsys, run_nsys, why_it_writes_no_report
 from ..report._text import printable
 
 
@@ -58,10 +58,12 @@ def _cache() -> str:
 def _nsys_version() -> str:
     nsys = find_nsys()
     if nsys is None:
-        raise Error(f"not found, so profiles show CPU time only. {HOW_TO_INSTALL_NSYS}")
+        raise Error(f"not found, so GPU time comes from torch.profiler. {HOW_TO_INSTALL_NSYS}")
     done = run_nsys(nsys, "--version")
     if done.returncode != 0:
         raise Error(f"{nsys} --version fails. {HOW_TO_INSTALL_NSYS}")
+    if (fault := why_it_writes_no_report(nsys)) is not None:
+        raise Error(f"{nsys} is not used, because {fault}. {HOW_TO_INSTALL_NSYS}")
     return f"{done.stdout.strip()}, at {nsys}"
 
 

@@ -9,9 +9,10 @@ from typing import TextIO
 
 from .. import report
 from .._errors import Error
+from .._files import write_whole
 from ..report._analysis.views import VIEWS
+from ..report._readers.files import traces_in
 from ..report._text import printable
-from ._overwriting import write_whole
 from ._progress import progress_bar
 
 
@@ -60,12 +61,16 @@ def chosen_format(options: argparse.Namespace, formats: Sequence[str]) -> str:
     return options.format or (suffix if suffix in formats else "terminal")
 
 
+def _traces_read_from(path: Path) -> list[Path]:
+    return traces_in(path) if path.is_dir() else []
+
+
 def check_output(options: argparse.Namespace, inputs: Sequence[Path]) -> None:
     """Fail before the long work, not after it."""
     path: Path | None = options.output
     if path is None or not path.is_file():
         return
-    files = [file for given in inputs for file in (given, *given.glob("torch_nvtx-*.json"))]
+    files = [file for given in inputs for file in (given, *_traces_read_from(given))]
     if any(file.exists() and path.samefile(file) for file in files):
         raise Error(f"{path} is an input, and inputs are never changed")
     if not options.force:

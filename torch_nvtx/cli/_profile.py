@@ -1,26 +1,35 @@
 """Run a command under a profiler with its layers annotated, and print the table."""
 
 import argparse
-import itertools
+import os
 import shlex
 import shutil
-import sys
 import tempfile
+import threading
 import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 from .. import _core
-from .._errors import EmptyProfile, Error
+from .._errors import Error
+from .._files import set_aside
+from .._session import ranks
 from .._toolchain import build
-from .._toolchain.nsys import HOW_TO_INSTALL_NSYS, find_nsys
-from ..record._backends import Backend, Nsys, Recorder
+from .._toolchain.nsys import HOW_TO_INSTALL_NSYS, find_nsys, why_it_writes_no_report
+from ..record import _triggers
+from ..record._backends import Backend, Nsys, Recorder, TorchProfiler, has_gpu
+from ..record._job import Job
 from ..record._plan import JobStatus, Plan
 from ..record._run import run as run_command
-from ..report._renderers.render import write
 from ..report._text import counted
-from . import _output
+from . import _destination, _outcome, _output
 from ._output import say, whole_number
-from ._overwriting import set_aside
+
+# A job that ends this soon after its window gets its table after its own last words.
+_SECONDS_TO_FINISH = 2.0
+_TRIGGERED_STEPS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what ends a step (default: an optimizer if there is one, else a call of the model)",
     )
     add("--capture", action="store_true", help="record only the script's own steps() or capture()")
+    add("--stop", action="store_true", help="end the job once the window has closed, and exit 0")
+    add("--on-demand", action="store_true", help="record only when `torch-nvtx trigger` asks")
 
     add = parser.add_argument_group("annotation").add_argument
     patterns = {"action": "append", "default": [], "metavar": "PATTERN"}
@@ -45,9 +56,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ops", action="store_true", help="give every operator a range too")
 
     add = parser.add_argument_group("recording").add_argument
-    add("-o", "--output", type=Path, metavar="PATH", help="default: a new name in ./profiles")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="PATH",
+        help="may hold {rank} and {host} (default: a new name in ./profiles)",
+    )
     add("-f", "--force", action="store_true", help="overwrite an earlier profile at that path")
-    add("--recorder", action="store_true", help="use the built-in recorder even if there is nsys")
+    add(
+        "--backend",
+        choices=("nsys", "torch", "recorder"),
+        help="default: nsys if it can write a report, else torch if there is a GPU, else recorder",
+    )
+    add(
+        "--recorder",
+        dest="backend",
+        action="store_const",
+        const="recorder",
+        help="short for --backend recorder",
+    )
     add(
         "--nsys",
         action="append",
@@ -69,96 +97,37 @@ def _checked_command(words: list[str]) -> list[str]:
     return command
 
 
+def _check_steps(options: argparse.Namespace) -> None:
+    if options.stop and options.steps is None and not options.capture:
+        raise Error("--stop needs a window that ends. Add --steps N, or --capture.")
+    given = {
+        "--skip": options.skip is not None,
+        "--capture": options.capture,
+        "--stop": options.stop,
+    }
+    if options.on_demand and (flag := next((flag for flag in given if given[flag]), None)):
+        raise Error(f"--on-demand leaves the window to `torch-nvtx trigger`, so it takes no {flag}")
+
+
 def _backend(options: argparse.Namespace) -> Backend:
     try:
         flags = [flag for text in options.nsys for flag in shlex.split(text)]
     except ValueError as error:
         raise Error(f"--nsys: {error}") from error
-    nsys = None if options.recorder else find_nsys()
-    if nsys is None and flags:
-        raise Error(f"--nsys has no effect on the built-in recorder. {HOW_TO_INSTALL_NSYS}")
-    return Recorder() if nsys is None else Nsys(nsys, flags, options.force)
-
-
-def _destination(options: argparse.Namespace, backend: Backend) -> Path:
-    if options.output is None:
-        stems = (Path("profiles", f"run{number}") for number in itertools.count(1))
-        stem = next(s for s in stems if not s.exists() and not any(s.parent.glob(f"{s.name}.*")))
-        return backend.path_for(stem)
-    if not options.output.name:
-        raise Error(f"--output must name the profile, which {str(options.output)!r} does not")
-    path = backend.path_for(options.output)
-    if backend.files_in(path) and not options.force:
-        raise Error(f"{path} holds a profile. Choose another name, or overwrite it with --force.")
-    return path
-
-
-def _shortfall(plan: Plan, status: JobStatus | None, code: int) -> str:
-    if status is None and code != 0:
-        return "the command failed before it imported torch."
-    if status is None:
-        return (
-            "no Python process imported torch with annotation. "
-            "Python's -E, -I and -S flags, or a launcher that resets PYTHONPATH, prevent it."
-        )
-    seen = f"the script ran {counted(status.steps, status.unit)}"
-    if status.loops > 1:
-        return (
-            f"{seen} in the last of {status.loops} loops, and each call of steps() counts "
-            "from 0. Call it once, above the loop over epochs."
-        )
-    if status.unit == "optimizer step" and not status.steps and status.model_calls:
-        return f"{seen} and {counted(status.model_calls, 'model call')}. Try --step-on call."
-    return f"{seen}, and --skip is {plan.skip}." if plan.skip else f"{seen}."
-
-
-def _check_imported(path: Path, began: float) -> None:
-    raw = path.with_suffix(".qdstrm")
-    if path.suffix == ".nsys-rep" and raw.is_file() and raw.stat().st_mtime >= int(began):
-        raise Error(
-            f"nsys recorded {raw}, and could not turn it into a report, since its importer is "
-            "missing or failed. Run the importer of the same version: "
-            f"`QdstrmImporter -i {shlex.quote(str(raw))}`."
-        )
-
-
-def _present(
-    options: argparse.Namespace, plan: Plan, path: Path, is_recorded: bool, code: int
-) -> None:
-    statuses = JobStatus.of_all(plan)
-    status = statuses[0] if statuses else None
-    shortfall = _shortfall(plan, status, code)
-    has_no_steps = plan.chooses_steps and (status is None or status.steps <= (plan.skip or 0))
-    try:
-        report = _output.read([path], options.ops, False) if is_recorded else None
-    except EmptyProfile:
-        report = None
-    ran_no_model = status is not None and not (status.steps or status.model_calls)
-    if ran_no_model and not all(each.is_chosen for each in statuses):
-        say("no rank on this node is in --ranks, so there is no table here")
-        return
-    if (plan.chooses_steps or options.capture) and (report is None or has_no_steps):
-        raise Error(f"the capture window never opened on a step: {shortfall}")
-    if report is None and status is None:
-        raise Error(f"nothing was recorded: {shortfall}")
-    if report is None:  # profiling worked, so the job must not be made to fail
-        say(f"there was nothing to record: {shortfall}")
-        return
-    print()
-    ranks = [rank.rank for rank in report.ranks if rank.rank in options.ranks]  # on this node
-    write(report, sys.stdout, "terminal", options.view, options.top, ranks)
-    sys.stdout.flush()
-    trains = any(kind.name == "train" for kind in report.kinds)
-    if status is not None and status.window_was_used_by_dry_run and not trains:
-        say(
-            "these steps are calls of the model from before the script made its optimizer, and "
-            "nsys records only one window. For training steps, pass --step-on optimizer."
-        )
-    elif plan.count is not None and report.steps < plan.count:
-        say(f"{report.steps} of {plan.count} steps were recorded: {shortfall}")
-    if (options.include or options.exclude) and not any(row.module_class for row in report.rows):
-        say("no layer passed --include and --exclude")
-    say(f"the profile is in {path}. See more with `torch-nvtx report {shlex.quote(str(path))}`.")
+    if options.backend in ("torch", "recorder"):
+        if flags:
+            raise Error(f"--nsys has no effect with --backend {options.backend}")
+        return TorchProfiler() if options.backend == "torch" else Recorder()
+    nsys = find_nsys()
+    if options.backend == "nsys" or flags:
+        if nsys is None:
+            raise Error(f"nsys was not found. {HOW_TO_INSTALL_NSYS}")
+        return Nsys(nsys, flags, options.force)
+    if nsys is not None:
+        if (fault := why_it_writes_no_report(nsys)) is None:
+            return Nsys(nsys, flags, options.force)
+        say(f"{nsys} is not used, because {fault}")
+    return TorchProfiler() if has_gpu() else Recorder()
 
 
 def _why_no_extension() -> str | None:
@@ -170,47 +139,127 @@ def _why_no_extension() -> str | None:
     return None
 
 
-def _record(
-    options: argparse.Namespace, backend: Backend, plan: Plan, path: Path, scratch: Path
-) -> tuple[int, bool]:
-    """Return the command's exit code, and whether it left a profile."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        is_windowed = plan.chooses_steps or options.capture
-        launch = backend.launch(options.command, path, is_windowed, scratch)
-        if options.ranks:
-            launch.environment["TORCH_NVTX_RANKS"] = ",".join(map(str, options.ranks))
-        with set_aside(lambda: backend.files_in(path)):
+def _plan(options: argparse.Namespace, backend: Backend, path: Path, scratch: Path) -> Plan:
+    is_windowed = (
+        options.capture or options.on_demand or (options.skip, options.steps) != (None, None)
+    )
+    return Plan(
+        str(scratch),
+        *(options.skip, options.steps, options.step_on),
+        *(options.include, options.exclude, options.max_depth, options.shapes, options.ops),
+        records_graph_captures=backend.traces_graph_nodes and not options.on_demand,
+        trace_folder=os.fspath(path.absolute()) if isinstance(backend, TorchProfiler) else None,
+        capture=options.capture,
+        on_demand=options.on_demand,
+        may_pause=is_windowed and backend.follows_window,
+        chooses_ranks=bool(options.ranks),
+        launcher=ranks.launched_place().launcher,
+    )
+
+
+class _Run:
+    """One run of the command."""
+
+    def __init__(
+        self, options: argparse.Namespace, backend: Backend, path: Path, scratch: Path
+    ) -> None:
+        self._options, self._backend, self._path, self._scratch = options, backend, path, scratch
+        self._plan = _plan(options, backend, path, scratch)
+        self._job = Job(backend, self._plan, path, scratch)
+        self._was_stopped = False
+        self._windows_shown: int | None = None  # how many had opened when the table was printed
+
+    def _windows_opened(self) -> int:
+        return sum(status.windows_opened for status in JobStatus.of_all(self._plan))
+
+    def _after_first_window(self) -> None:
+        with suppress(Error, OSError):  # then it is tried again, and explained, at the job's end
+            self._job.wait_for_first_window()
+            if self._options.stop:
+                self._was_stopped = True
+                try:
+                    self._job.wait_for_profile()
+                finally:
+                    self._job.end()
+                return
+            self._job.sleep(_SECONDS_TO_FINISH)
+            self._job.wait_for_profile()
+            windows = self._windows_opened()
+            _outcome.present(self._options, self._plan, self._path, True, 0)
+            self._windows_shown = windows
+
+    def _companion(self, undo: ExitStack) -> Callable[[], None]:
+        """What another thread does while the command runs."""
+        if not self._plan.on_demand:
+            return self._after_first_window if self._plan.is_windowed else lambda: None
+        if earlier := self._backend.windows_of(self._path):
+            raise Error(f"{earlier[0]} holds a window of an earlier run. Choose another name.")
+        server = undo.enter_context(_triggers.listening(self._scratch))
+        say(f"nothing is recorded until you run `torch-nvtx trigger {os.getpid()}`")
+        return partial(_triggers.serve, server, self._job, self._plan.count or _TRIGGERED_STEPS)
+
+    def _record(self) -> tuple[int, bool]:
+        """Return the command's exit code, and whether it left a profile."""
+        backend, path = self._backend, self._path
+        launch = backend.launch(self._options.command, path, self._plan, self._scratch)
+        if self._options.ranks:
+            launch.environment[ranks.CHOICE_VARIABLE] = ",".join(map(str, self._options.ranks))
+        with ExitStack() as undo:
+            undo.enter_context(set_aside(lambda: backend.files_in(path)))
             say(f"profiling with {backend.title}")
-            return run_command(launch, plan), bool(backend.files_in(path))
-    except OSError as error:
-        raise Error(f"{error.filename}: {error.strerror}") from error
+            companion = threading.Thread(target=self._companion(undo))
 
+            def on_start(pid: int) -> None:
+                self._job.pid = pid
+                companion.start()
+                undo.callback(companion.join)
+                undo.callback(self._job.ended.set)
 
-def run(options: argparse.Namespace) -> int:
-    options.command, backend = _checked_command(options.command), _backend(options)
-    path = _destination(options, backend)
-    if _core.nvtx_is_disabled():
-        raise Error("NVTX_DISABLE turns all annotation off. Unset it.")
-    why_no_extension = _why_no_extension()
-    with tempfile.TemporaryDirectory(prefix="torch_nvtx-") as scratch:
-        (status_folder := Path(scratch, "status")).mkdir()
-        plan = Plan(
-            str(status_folder),
-            *(options.skip, options.steps, options.step_on),
-            *(options.include, options.exclude, options.max_depth, options.shapes, options.ops),
-            records_graph_captures=backend.traces_graph_nodes,
-        )
-        began = time.time()
-        code, is_recorded = _record(options, backend, plan, path, Path(scratch))
-        try:
+            code = run_command(launch, self._plan, on_start)
+            return 0 if self._was_stopped else code, bool(backend.files_in(path))
+
+    def _present(self, code: int, is_recorded: bool, began: float) -> None:
+        if self._plan.on_demand:
+            say(
+                f"{counted(len(self._backend.windows_of(self._path)), 'window')} had been asked for"
+            )
+        elif self._windows_shown is None or (
+            self._windows_shown != self._windows_opened() and not isinstance(self._backend, Nsys)
+        ):
             if not is_recorded:
-                _check_imported(path, began)
-            _present(options, plan, path, is_recorded, code)
+                _outcome.check_imported(self._path, began)
+            _outcome.present(self._options, self._plan, self._path, is_recorded, code)
+
+    def to_the_end(self) -> int:
+        began = time.time()
+        try:
+            code, is_recorded = self._record()
+        except OSError as error:
+            raise Error(f"{error.filename}: {error.strerror}") from error
+        try:
+            self._present(code, is_recorded, began)
         except Error as error:
             if code == 0:
                 raise
             say(str(error))
+        return code
+
+
+def run(options: argparse.Namespace) -> int:
+    options.command = _checked_command(options.command)
+    _check_steps(options)
+    if _core.nvtx_is_disabled():
+        raise Error("NVTX_DISABLE turns all annotation off. Unset it.")
+    backend, why_no_extension = _backend(options), _why_no_extension()
+    if why_no_extension is not None and isinstance(backend, TorchProfiler):
+        if options.backend is not None:
+            raise Error(f"--backend torch needs the autograd extension, and {why_no_extension}")
+        backend = Recorder()
+    with (
+        _destination.reserved(options.output, backend, options.force) as path,
+        tempfile.TemporaryDirectory(prefix="torch_nvtx-", ignore_cleanup_errors=True) as scratch,
+    ):
+        code = _Run(options, backend, path, Path(scratch)).to_the_end()
     if why_no_extension is not None:
         say(f"warning: layers have no backward in this profile, because {why_no_extension}")
     if code != 0:

@@ -1,14 +1,18 @@
 """How to run a command under each profiler."""
 
+import glob
 import os
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 from .._errors import Error
+from ._plan import Plan
 
 _SUFFIX = ".nsys-rep"
+_MOST_WINDOWS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,15 @@ def recorder_library() -> Path:
     return Path(spec.origin)
 
 
+def _numbered(folder: Path, stem: str, suffix: str) -> list[Path]:
+    """STEM.1, STEM.2 and so on, in order."""
+    found = {
+        p: p.name[len(stem) + 1 :].removesuffix(suffix)
+        for p in folder.glob(f"{glob.escape(stem)}.*{suffix}")
+    }
+    return sorted((path for path in found if found[path].isdecimal()), key=lambda p: int(found[p]))
+
+
 class Nsys:
     """Writes one report for all processes."""
 
@@ -37,6 +50,7 @@ class Nsys:
         # Replayed kernels find their layers through the graph's capture, which comes before any
         # window. So the recording begins there, and the report cuts the window out.
         self.traces_graph_nodes = "--cuda-graph-trace=node" in "=".join(flags)
+        self.follows_window = not self._is_given("--capture-range", "-c")
         if self._is_given("-o", "--output"):
             raise Error("name the report with --output, and not through --nsys")
 
@@ -46,7 +60,14 @@ class Nsys:
     def files_in(self, path: Path) -> list[Path]:
         return [path] if path.is_file() else []
 
-    def launch(self, command: Sequence[str], path: Path, windowed: bool, scratch: Path) -> Launch:
+    def windows_of(self, path: Path) -> list[Path]:
+        return _numbered(path.parent, path.stem, _SUFFIX)
+
+    def prepare_window(self, path: Path, number: int, scratch: Path) -> None:
+        """nsys numbers its reports itself."""
+
+    def launch(self, command: Sequence[str], path: Path, plan: Plan, scratch: Path) -> Launch:
+        windowed = plan.is_windowed
         # Sampling needs rights that containers lack, and the table has no use for it.
         defaults = {
             ("--trace", "-t"): "cuda,nvtx",
@@ -61,6 +82,8 @@ class Nsys:
             defaults["--nvtx-capture", "-p"] = f"{name}@torch_nvtx"
         if windowed or self._is_given("--capture-range", "-c"):
             defaults["--capture-range-end",] = "stop"  # by default, nsys kills the job
+        if plan.on_demand:  # without `async`, it holds all reports back until the job ends
+            defaults["--capture-range-end",] = f"repeat:{_MOST_WINDOWS}:async"
         flags = [f"{key[0]}={value}" for key, value in defaults.items() if not self._is_given(*key)]
         output = str(path).replace("%", "%%")
         return Launch(
@@ -77,11 +100,11 @@ class Nsys:
         )
 
 
-class Recorder:
+class _TraceFolder:
     """Writes a folder with a trace for each process."""
 
-    title = "the built-in recorder, which sees CPU time only"
     traces_graph_nodes = False
+    follows_window = True
 
     def path_for(self, stem: Path) -> Path:
         return stem
@@ -89,16 +112,49 @@ class Recorder:
     def files_in(self, path: Path) -> list[Path]:
         return sorted(path.glob("torch_nvtx-*.json"))
 
-    def launch(self, command: Sequence[str], path: Path, windowed: bool, scratch: Path) -> Launch:
-        path.mkdir(exist_ok=True)
+    def windows_of(self, path: Path) -> list[Path]:
+        return _numbered(path.parent, path.name, "")
+
+    def prepare_window(self, path: Path, number: int, scratch: Path) -> None:
+        path.with_name(f"{path.name}.{number}").mkdir(exist_ok=True)
+
+
+class Recorder(_TraceFolder):
+    title = "the built-in recorder, which sees CPU time only"
+
+    def prepare_window(self, path: Path, number: int, scratch: Path) -> None:
+        super().prepare_window(path, number, scratch)
+        with (scratch / "window").open("r+b") as file:  # laid out in csrc/recorder/window.h
+            os.pwrite(file.fileno(), struct.pack("i", number), struct.calcsize("i"))
+
+    def launch(self, command: Sequence[str], path: Path, plan: Plan, scratch: Path) -> Launch:
+        if not plan.on_demand:
+            path.mkdir(exist_ok=True)
         environment = {
             "NVTX_INJECTION64_PATH": str(recorder_library()),
             "TORCH_NVTX_TRACE_DIR": os.fspath(path.absolute()),
         }
-        if windowed:
+        if plan.is_windowed:
             (scratch / "window").touch()
             environment["TORCH_NVTX_WINDOW_FILE"] = str(scratch / "window")
         return Launch(list(command), environment)
 
 
-Backend = Nsys | Recorder
+class TorchProfiler(_TraceFolder):
+    """The plan tells each process to run it."""
+
+    title = "torch.profiler"
+
+    def launch(self, command: Sequence[str], path: Path, plan: Plan, scratch: Path) -> Launch:
+        if not plan.on_demand:
+            path.mkdir(exist_ok=True)
+        return Launch(list(command), {})
+
+
+Backend = Nsys | Recorder | TorchProfiler
+
+
+def has_gpu() -> bool:
+    """By the device files of NVIDIA's driver, AMD's and WSL's, since torch is slow to import."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not is_hidden and any(any(Path("/dev").glob(n)) for n in ("nvidia[0-9]*", "kfd", "dxg"))

@@ -1,17 +1,25 @@
 """What `torch-nvtx profile` asks of the processes that it starts, and what they answer."""
 
+import ctypes
+import functools
 import json
+import mmap
 import os
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import TypeVar
+
+from .._session.ranks import Place
 
 _VARIABLE = "TORCH_NVTX_PLAN"
+_Shared = TypeVar("_Shared", bound=ctypes.Structure)
 
 
 @dataclass(frozen=True)
 class Plan:
-    status_folder: str
+    status_folder: str | None  # None for a `profile()` block, which has no command to answer
     skip: int | None = None
     count: int | None = None
     step_on: str | None = None  # "optimizer" or "call"
@@ -21,10 +29,25 @@ class Plan:
     shapes: bool = False
     ops: bool = False
     records_graph_captures: bool = False  # also those before the window
+    trace_folder: str | None = None  # set for the torch back end alone
+    capture: bool = False
+    on_demand: bool = False
+    may_pause: bool = False  # nothing is recorded outside the window
+    chooses_ranks: bool = False
+    launcher: str | None = None  # if that started the command itself, as one of its ranks
 
     @property
     def chooses_steps(self) -> bool:
-        return self.skip is not None or self.count is not None
+        return self.skip is not None or self.count is not None or self.on_demand
+
+    @property
+    def is_windowed(self) -> bool:
+        return self.chooses_steps or self.capture
+
+    def ranks_under_command(self, place: Place) -> int:
+        """How many there are, as one of them sees it."""
+        is_alone = place.launcher is not None and place.launcher == self.launcher
+        return 1 if is_alone else place.local_size or 1
 
     def as_environment(self) -> dict[str, str]:
         return {_VARIABLE: json.dumps(asdict(self))}
@@ -35,27 +58,89 @@ class Plan:
         return Plan(**json.loads(text)) if text else None
 
 
-@dataclass(frozen=True)
-class JobStatus:
-    """How far one process came."""
+@functools.cache
+def _shared(kind: type[_Shared], folder: str | None, name: str) -> _Shared:
+    """Map a file, so that a step can read or write it with no system call. It is never unmapped.
 
-    steps: int = 0
-    unit: str = "model call"
-    model_calls: int = 0
-    loops: int = 0  # of the script's own, each of which counts its steps from 0
-    window_was_used_by_dry_run: bool = False
-    is_chosen: bool = True  # by --ranks
+    Python's mmap would keep a descriptor, which a program may close and use for a file of its own.
+    """
+    libc, size = ctypes.CDLL(None), ctypes.sizeof(kind)
+    libc.mmap.restype = ctypes.c_ssize_t
+    libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long
+    with suppress(OSError), Path(folder or os.devnull, name).open("a+b") as file:
+        os.posix_fallocate(file.fileno(), 0, size)
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        if (address := libc.mmap(None, size, access, mmap.MAP_SHARED, file.fileno(), 0)) != -1:
+            return kind.from_address(address)
+    return kind()  # the command has ended
 
-    def save(self, plan: Plan) -> None:
-        path = Path(plan.status_folder, str(os.getpid()))
-        with suppress(OSError):
-            path.write_text(json.dumps(asdict(self)), encoding="utf-8")
+
+class JobStatus(ctypes.Structure):
+    """How far one process has come."""
+
+    _fields_ = (
+        ("pid", ctypes.c_int64),
+        ("steps", ctypes.c_int64),
+        ("model_calls", ctypes.c_int64),
+        ("loops", ctypes.c_int64),  # of the script's own, each of which counts its steps from 0
+        ("local_size", ctypes.c_int64),
+        ("windows_opened", ctypes.c_int64),
+        ("windows_closed", ctypes.c_int64),
+        ("request_number", ctypes.c_int64),  # of the last that it took up
+        ("request_done", ctypes.c_int64),  # of the last whose window has closed
+        ("takes_part", ctypes.c_bool),  # it has a loop or a window
+        ("trains", ctypes.c_bool),
+        ("finds_steps", ctypes.c_bool),
+        ("is_left_out", ctypes.c_bool),  # by --ranks
+        ("is_forked", ctypes.c_bool),
+        ("window_was_used_by_dry_run", ctypes.c_bool),
+    )
+
+    @property
+    def unit(self) -> str:
+        if self.steps and not self.finds_steps:
+            return "step"
+        return "optimizer step" if self.trains else "model call"
+
+    @staticmethod
+    def of_this_process(plan: Plan) -> "JobStatus":
+        folder = plan.status_folder
+        status = _shared(JobStatus, folder, f"{os.getpid()}.status") if folder else JobStatus()
+        status.pid = os.getpid()
+        return status
 
     @staticmethod
     def of_all(plan: Plan) -> "list[JobStatus]":
         """Of each process that imported torch with the plan in force, the furthest first."""
         found = []
-        for path in Path(plan.status_folder).iterdir():
-            with suppress(ValueError):  # killed while it wrote
-                found.append(JobStatus(**json.loads(path.read_text(encoding="utf-8"))))
+        for path in Path(plan.status_folder or os.devnull).glob("*.status"):
+            with suppress(ValueError):  # it is just being made
+                found.append(JobStatus.from_buffer_copy(path.read_bytes()))
         return sorted(found, key=lambda one: (one.steps, one.model_calls), reverse=True)
+
+
+class Request(ctypes.Structure):
+    """The window that `torch-nvtx trigger` asked for last. Only the command writes it."""
+
+    is_being_made: bool
+
+    _fields_ = (
+        ("number", ctypes.c_int64),
+        ("first_step", ctypes.c_int64),
+        ("count", ctypes.c_int64),
+        ("is_being_made", ctypes.c_bool),
+        ("is_cancelled", ctypes.c_bool),
+    )
+
+    @staticmethod
+    def of(plan: Plan) -> "Request":
+        request: Request = _shared(Request, plan.status_folder, "request")
+        return request
+
+    def wait_until_made(self) -> None:
+        """Keeps a fast rank from passing the first step while the command is choosing it."""
+        for _ in range(1000):
+            if not self.is_being_made:
+                return
+            time.sleep(0.001)
+        self.is_being_made = False  # the command was killed meanwhile

@@ -11,9 +11,11 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from ._processes import command_under_nsys
 
 # nsys answers these by ending the command and writing its report. The others would kill it.
 _STOPPING = (signal.SIGINT, signal.SIGTERM)
@@ -58,18 +60,6 @@ class _Witness:
         self._process.communicate()
 
 
-def _command_under_nsys(nsys: int) -> int | None:
-    """nsys starts the command through a launcher, as the leader of a new session."""
-    parents, leaders = {}, []
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError, ValueError):
-            _, parent, _, session, *_ = path.read_bytes().rpartition(b")")[2].split()
-            parents[pid := int(path.parent.name)] = int(parent)
-            if int(session) == pid:
-                leaders.append(pid)
-    return next((pid for pid in leaders if parents.get(parents[pid]) == nsys), None)
-
-
 @contextmanager
 def _handled(numbers: Sequence[int], handler: "signal._HANDLER") -> Iterator[None]:
     with ExitStack() as undo:
@@ -79,13 +69,18 @@ def _handled(numbers: Sequence[int], handler: "signal._HANDLER") -> Iterator[Non
         yield
 
 
-def run_passing_signals(command: Sequence[str], environment: dict[str, str], is_nsys: bool) -> int:
+def run_passing_signals(
+    command: Sequence[str],
+    environment: dict[str, str],
+    is_nsys: bool,
+    on_start: Callable[[int], None],
+) -> int:
     """Run the command to its end, and return its exit code."""
     arrived: list[int] = []
 
     def pass_on(number: int, reached_our_group: bool) -> None:
         is_for_command = is_nsys and number not in _STOPPING
-        target = _command_under_nsys(process.pid) if is_for_command else process.pid
+        target = command_under_nsys(process.pid) if is_for_command else process.pid
         with suppress(ProcessLookupError):
             if target is not None and not reached_our_group:
                 os.kill(target, number)
@@ -101,6 +96,7 @@ def run_passing_signals(command: Sequence[str], environment: dict[str, str], is_
         with _handled(_OTHERS if is_nsys else (), signal.SIG_IGN):
             # Descriptors that the shell opened for the command, as in <(...), stay open.
             process = subprocess.Popen(command, env=environment, close_fds=False)
+        on_start(process.pid)
         while True:
             with suppress(subprocess.TimeoutExpired):
                 return process.wait(_SENDING_SECONDS)

@@ -183,7 +183,7 @@ class Kind(Record):
     rows: list[Row] | None = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, repr=False)
 class Report(Record):
     """A row's parent comes before it. `clock` is the one that shares and rankings use."""
 
@@ -196,3 +196,27 @@ class Report(Record):
     rows: list[Row]
     view: str = "tree"
     kinds: list[Kind] = field(default_factory=list)  # the main one first
+
+    # The renderers import this module, so these import them late.
+
+    def __str__(self) -> str:
+        from ._renderers.render import render
+
+        return render(self)
+
+    def __repr__(self) -> str:
+        return f"<Report of {self.steps} steps, {len(self.ranks)} ranks and {len(self.rows)} rows>"
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        from ._renderers.notebook import mime_bundle
+
+        return mime_bundle(self)
+
+    def records(self) -> list[dict[str, object]]:
+        """A flat dictionary for each row and phase, as `pandas.DataFrame` takes them.
+
+        The keys are the CSV's columns.
+        """
+        from ._renderers.csv_table import records
+
+        return records(self)

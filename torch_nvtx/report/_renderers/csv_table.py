@@ -13,6 +13,7 @@ from .._text import printable
 _ROW = ("rank", "id", "parent", "domain", "name", "module_class", "slowest_rank")
 _CELL, _LATER = ([metric.key for metric in metrics] for metrics in (OF_PHASE, LATER_OF_PHASE))
 _SPLIT = {f"split_{metric.key}": metric.key for metric in OF_SPLIT}
+_HEADER = [*_ROW, "phase", "steps", *_CELL, "top_kernel", *_SPLIT, *_LATER]
 
 
 def _as_text(value: object) -> object:
@@ -51,9 +52,12 @@ def _records(report: Report) -> Iterator[dict[str, object]]:
             yield {"rank": rank.rank, "name": "(in no range)", "steps": rank.steps, **figures}
 
 
+def records(report: Report) -> list[dict[str, object]]:
+    return [dict.fromkeys(_HEADER) | record for record in _records(report)]
+
+
 def report(report: Report) -> str:
-    header = [*_ROW, "phase", "steps", *_CELL, "top_kernel", *_SPLIT, *_LATER]
-    return _table(header, _records(report))
+    return _table(_HEADER, _records(report))
 
 
 def diff(diff: Diff) -> str:

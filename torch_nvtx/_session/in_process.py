@@ -1,0 +1,216 @@
+"""Profiling from inside Python, with no launcher and no variable."""
+
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .. import _arguments, _core
+from .._compiler.tracing import is_tracing, never_compiled_alone
+from .._errors import EmptyProfile, Error, warn_without_raising
+from .._layers.filters import LayerFilter, Patterns, checked_filter
+from .._steps.choice import StepChoice
+from .._steps.manual import capture, checked_choice
+from .._steps.window import window
+from ..record._plan import Plan
+from . import automatic, ranks
+from .guard import attempt
+from .patches import Patches
+from .session import session
+from .torch_profiler import TorchRecorder, annotate_programs_profiler
+
+if TYPE_CHECKING:
+    from ..report import Report
+
+__all__ = ["emit_to_profiler", "profile"]
+
+_starting = threading.Lock()
+
+
+def _start_session(undo: ExitStack) -> str | None:
+    """Return why it cannot start, if so."""
+    if _core.nvtx_is_disabled():
+        return "NVTX_DISABLE turns all annotation off."
+    if not ranks.is_chosen():
+        return f"this rank is not in {ranks.CHOICE_VARIABLE}."
+    with _starting:
+        if session.is_running:
+            return (
+                "its ranges go to the profiler that was attached already: nsys, "
+                "`torch-nvtx profile`, or an outer block of torch_nvtx's."
+            )
+        undo.callback(session.stop)
+        session.start(_core.profiler_sink())
+    if session.autograd is None:
+        return "the autograd extension is missing. Run `torch-nvtx build` to see why."
+    return None
+
+
+def _patches(undo: ExitStack) -> Patches:
+    undo.callback((patches := Patches()).undo)
+    return patches
+
+
+def _remove_folder(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # and not a forked child that exits
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class profile:
+    """Profile a block, with torch.profiler for the GPU's work. It finds layers and steps itself.
+
+    Afterwards, `report` has the figures and `save` writes the trace.
+
+    Args:
+        skip: How many steps run before the recording begins.
+        count: How many steps are recorded. By default, all the rest of the block.
+        step_on: "optimizer" or "call", to settle what ends a step.
+        include, exclude, max_depth, record_shapes: As for `instrument`.
+    """
+
+    def __init__(
+        self,
+        skip: int = 0,
+        count: int | None = None,
+        *,
+        step_on: str | None = None,
+        include: Patterns | None = None,
+        exclude: Patterns | None = None,
+        max_depth: int | None = None,
+        record_shapes: bool = False,
+    ) -> None:
+        skip, count = checked_choice(skip, count)
+        if _arguments.optional_text("step_on", step_on) not in (None, "optimizer", "call"):
+            raise ValueError(f"step_on must be 'optimizer', 'call' or None, not {step_on!r}")
+        self._layers = checked_filter(include, exclude, max_depth)
+        shapes = _arguments.flag("record_shapes", record_shapes)
+        self._plan = Plan(None, skip or None, count, step_on, shapes=shapes, may_pause=True)
+        self._undo: ExitStack | None = None
+        self._folder: Path | None = None
+        self._report: Report | None = None
+        self._why_none = "the block has not run."
+
+    @never_compiled_alone
+    def __enter__(self) -> "profile":
+        if is_tracing():
+            return self
+        if self._undo is not None:
+            raise RuntimeError("this profile() is open already. Make another one.")
+        self._folder = self._report = None
+        self._why_none = "an error of torch_nvtx's kept it from recording. See the warning."
+        with ExitStack() as undo:
+            with attempt():
+                if (reason := _start_session(undo)) is None:
+                    self._record(undo)
+                else:
+                    self._stand_aside(reason, undo)
+            self._undo = undo.pop_all()
+        return self
+
+    def _record(self, undo: ExitStack) -> None:
+        folder = self._folder = Path(tempfile.mkdtemp(prefix="torch_nvtx-"))
+        weakref.finalize(self, _remove_folder, folder, os.getpid())
+        recorder, choice = TorchRecorder(lambda: folder), StepChoice(self._plan)
+
+        @undo.callback
+        def explain() -> None:
+            ran = f"the block ran {choice.status.steps} steps, and skip is {self._plan.skip}."
+            empty = "the block ran no module and no range."
+            self._why_none = recorder.why_not or (ran if self._plan.skip else empty)
+
+        patches = _patches(undo)
+        recorder.install(patches)
+        window.record_with(recorder, patches, is_windowed=True)
+        automatic.find_layers(self._layers, self._plan.shapes, patches)
+        if not self._plan.chooses_steps:
+            window.hold(self)
+        automatic.find_steps(choice, patches)
+
+    def _stand_aside(self, reason: str, undo: ExitStack) -> None:
+        self._why_none = reason
+        if session.is_running:
+            warn_without_raising("profile", f"profile() makes no report, because {reason}")
+            automatic.find_layers(self._layers, self._plan.shapes, _patches(undo))
+            undo.enter_context(capture())
+
+    @never_compiled_alone
+    def __exit__(self, *error: object) -> None:
+        if not is_tracing() and self._undo is not None:
+            undo, self._undo = self._undo, None
+            undo.close()
+
+    def _trace(self) -> Path:
+        if self._undo is not None:
+            raise Error("the profile is there only after its `with` block")
+        traces = sorted(self._folder.glob("*.json")) if self._folder else []
+        if not traces:
+            raise Error(f"there is no profile, because {self._why_none}")
+        return max(traces, key=lambda trace: trace.stat().st_mtime_ns)
+
+    @property
+    def report(self) -> "Report":
+        """Raises `torch_nvtx.report.Error` with the cause, if nothing was recorded."""
+        from ..report import read
+
+        if self._report is None:
+            try:
+                self._report = read(self._trace())
+            except EmptyProfile:
+                raise Error(f"there is no profile, because {self._why_none}") from None
+        return self._report
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the trace, for Perfetto and `torch-nvtx report`. A name in .gz gets it gzipped."""
+        from .._files import write_whole
+
+        content = self._trace().read_bytes()
+        if os.fspath(path).endswith(".gz"):
+            import gzip
+
+            content = gzip.compress(content, compresslevel=6)
+        write_whole(Path(path), content)
+
+
+class emit_to_profiler:
+    """Put every layer's forward and backward, and your ranges, into your torch.profiler's trace.
+
+    It may stand inside or around the profiler. The arguments are those of `instrument`.
+    """
+
+    def __init__(
+        self,
+        *,
+        include: Patterns | None = None,
+        exclude: Patterns | None = None,
+        max_depth: int | None = None,
+    ) -> None:
+        self._layers: LayerFilter = checked_filter(include, exclude, max_depth)
+        self._blocks: list[ExitStack] = []
+
+    @never_compiled_alone
+    def __enter__(self) -> "emit_to_profiler":
+        if is_tracing():
+            return self
+        with ExitStack() as undo:
+            with attempt():
+                self._connect(undo)
+            self._blocks.append(undo.pop_all())
+        return self
+
+    def _connect(self, undo: ExitStack) -> None:
+        reason = _start_session(undo)
+        patches = _patches(undo)
+        automatic.find_layers(self._layers, False, patches)
+        if reason is None:
+            annotate_programs_profiler(patches)
+        elif session.is_running:
+            warn_without_raising("emit", f"emit_to_profiler() adds nothing, because {reason}")
+
+    @never_compiled_alone
+    def __exit__(self, *error: object) -> None:
+        if not is_tracing() and self._blocks:
+            self._blocks.pop().close()

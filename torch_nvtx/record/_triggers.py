@@ -1,0 +1,91 @@
+"""How `torch-nvtx trigger` reaches `torch-nvtx profile --on-demand`.
+
+The command listens on a Unix socket in its private folder, and keeps that folder open. So the way
+to it leads through /proc/PID/fd, which only the job's own user can read.
+"""
+
+import json
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from .._errors import Error
+from ._job import Job, JobEnded
+
+_SOCKET = "torch_nvtx-trigger"
+_ENDED = "the job ended before the window was over"
+
+
+@contextmanager
+def listening(folder: Path) -> Iterator[socket.socket]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with socket.socket(socket.AF_UNIX) as server:
+            # The folder's own path may be longer than a socket's can be.
+            server.bind(f"/proc/self/fd/{descriptor}/{_SOCKET}")
+            server.listen()
+            server.settimeout(0.2)
+            yield server
+    finally:
+        os.close(descriptor)
+
+
+def _is_own_user(connection: socket.socket) -> bool:
+    peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+    return bool(struct.unpack("iII", peer)[1] == os.geteuid())
+
+
+def _answer(connection: socket.socket, job: Job, default_count: int) -> dict[str, str]:
+    connection.settimeout(5)
+    with connection.makefile("rb") as stream:
+        asked = json.loads(stream.readline(1000))
+    if not _is_own_user(connection):
+        return {"error": "only the job's own user can trigger it"}
+    try:
+        path = job.record_window(int(asked["steps"] or default_count), float(asked["wait"]))
+    except JobEnded:
+        return {"error": _ENDED}
+    except (Error, OSError) as error:
+        return {"error": str(error)}
+    return {"path": os.fspath(path.absolute())}
+
+
+def serve(server: socket.socket, job: Job, default_count: int) -> None:
+    """Answer one trigger at a time, until the job ends."""
+    while not job.ended.is_set():
+        job.statuses()  # which learns how long its steps take
+        with suppress(OSError, ValueError, KeyError, TypeError), server.accept()[0] as connection:
+            connection.sendall(json.dumps(_answer(connection, job, default_count)).encode())
+
+
+def _socket_of(pid: int) -> Path:
+    try:
+        folders = list(Path(f"/proc/{pid}/fd").iterdir())
+    except FileNotFoundError:
+        raise Error(f"there is no process {pid}. Its job may have ended.") from None
+    except PermissionError:
+        raise Error(f"process {pid} has ended, or belongs to another user") from None
+    for folder in folders:
+        with suppress(OSError):
+            if (folder / _SOCKET).is_socket():
+                return folder / _SOCKET
+    raise Error(f"process {pid} has ended, or is not a `torch-nvtx profile --on-demand`")
+
+
+def ask(pid: int, count: int | None, patience: float) -> Path:
+    """Have a window recorded, and return where it is."""
+    address = _socket_of(pid)
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(os.fspath(address))
+            connection.sendall(json.dumps({"steps": count, "wait": patience}).encode() + b"\n")
+            with connection.makefile("rb") as stream:
+                answer = json.loads(stream.read())
+    except (OSError, ValueError):
+        raise Error(_ENDED) from None
+    if "error" in answer:
+        raise Error(answer["error"])
+    return Path(answer["path"])
