@@ -1,4 +1,4 @@
-# Every target sets up what it needs, in .venv.
+# Every target but test-gpu and test-matrix sets up what it needs, in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
 CPP := $(shell find csrc tests examples benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.cu')
@@ -14,8 +14,8 @@ test: .venv/has-test
 	$(BIN)/torch-nvtx build
 	$(BIN)/pytest -n 2 --dist worksteal $(TEST_FLAGS)
 
-test-gpu: .venv/has-test
-	$(BIN)/pytest tests/gpu
+test-gpu:
+	PYTHON=$(PYTHON) .ci/test-gpu
 
 test-matrix:
 	.ci/matrix
@@ -38,13 +38,15 @@ format: .venv/has-lint
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $(CPP)
 
-bench: .venv/has-test
+bench: .venv/has-bench
 	$(BIN)/python benchmarks/layers.py
+	$(BIN)/python benchmarks/outside_window.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/ranges.py
 	$(BIN)/python benchmarks/inductor.py
 	$(BIN)/python benchmarks/trainers.py
 	$(BIN)/python benchmarks/report_speed.py
+	$(BIN)/python benchmarks/trace_speed.py
 	$(BIN)/python benchmarks/first_build.py
 	$(BIN)/python benchmarks/breakdown.py
 
@@ -58,4 +60,4 @@ $(BIN)/pip:
 .venv/has-%: pyproject.toml setup.py $(filter csrc/%,$(CPP)) | $(BIN)/pip
 	@echo "Installing into .venv. The first time, this fetches torch and takes a few minutes."
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
-	@touch .venv/has-examples $(if $(filter lint,$*),.venv/has-test) $@
+	@touch .venv/has-examples $(if $(filter lint bench,$*),.venv/has-test) $@

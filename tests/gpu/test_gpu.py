@@ -26,6 +26,8 @@ def assert_known_lengths(result):
 @pytest.mark.parametrize("mode", ["eager", "compiled"])
 def test_kernels_land_in_their_layer_and_phase(gpu, mode):
     assert_known_lengths(profile(gpu, mode))
+    if gpu.backend != "nsys":
+        return
     trace = recording.from_nsys(gpu.export)
     forward, backward = (
         {e.thread for e in trace.ranges(domain)} for domain in ("Forward", "Gradient")
@@ -34,19 +36,19 @@ def test_kernels_land_in_their_layer_and_phase(gpu, mode):
 
 
 @pytest.mark.parametrize("mode", ["graph", "reduce-overhead"])
-def test_replayed_kernels_land_in_their_layer_and_phase(gpu, mode):
-    assert_known_lengths(profile(gpu, mode, NODES))
-    steps = recording.from_nsys(gpu.export).ranges("torch_nvtx", "step")
+def test_replayed_kernels_land_in_their_layer_and_phase(gpu_with_nsys, mode):
+    assert_known_lengths(profile(gpu_with_nsys, mode, NODES))
+    steps = recording.from_nsys(gpu_with_nsys.export).ranges("torch_nvtx", "step")
     assert max(step.payload for step in steps) == 6  # the recording ended with the window
 
 
-def test_a_whole_replay_is_shown(gpu):
-    result = profile(gpu, "graph")
+def test_a_whole_replay_is_shown(gpu_with_nsys):
+    result = profile(gpu_with_nsys, "graph")
     assert named(result, "step").forward.gpu_ns == result.gpu_ns > 0
     assert noted(result, "--cuda-graph-trace=node")
 
 
 if torch.cuda.is_available():  # nsys cannot see the simulation's cudaProfilerStart
 
-    def test_the_cuda_profiler_api_opens_the_window(gpu):
-        assert_known_lengths(profile(gpu, "eager", ["--capture-range=cudaProfilerApi"]))
+    def test_the_cuda_profiler_api_opens_the_window(gpu_with_nsys):
+        assert_known_lengths(profile(gpu_with_nsys, "eager", ["--capture-range=cudaProfilerApi"]))

@@ -68,7 +68,7 @@ def test_triton_kernels_land_in_their_layers(gpu):
     assert (result.steps, named(result, "Sequential.0").backward.gpu_ns > 0) == (3, True)
 
 
-def test_the_replay_of_a_graph_with_an_optimizer_is_a_training_step(gpu):
+def test_the_replay_of_a_graph_with_an_optimizer_is_a_training_step(gpu_with_nsys):
     text = f"""{JOB}
     with torch.cuda.stream(torch.cuda.Stream()):
         step = train(model, steps=2, fused=True, capturable=True)
@@ -77,7 +77,7 @@ def test_the_replay_of_a_graph_with_an_optimizer_is_a_training_step(gpu):
         step()
     [graph.replay() for _ in range(20)]
     """
-    result = gpu.profile_text(text, options=["--skip", 1, "--steps", 5], nsys=NODES)
+    result = gpu_with_nsys.profile_text(text, options=["--skip", 1, "--steps", 5], nsys=NODES)
     assert_adds_up(result)
     assert [(kind.name, kind.steps) for kind in result.kinds] == [("train", 5)]
     for name in ("Sequential.0", "optimizer"):
@@ -85,9 +85,9 @@ def test_the_replay_of_a_graph_with_an_optimizer_is_a_training_step(gpu):
     assert named(result, "Sequential.1").backward.calls == 5
 
 
-def test_graphed_callables_keep_their_layers(gpu):
+def test_graphed_callables_keep_their_layers(gpu_with_nsys):
     text = f"{JOB}    train(torch.cuda.make_graphed_callables(model, (x,)))"
-    result = gpu.profile_text(text, nsys=NODES)
+    result = gpu_with_nsys.profile_text(text, nsys=NODES)
     layer = named(result, "Sequential.0")
     assert (result.steps, layer.forward.calls, layer.backward.calls) == (3, 3, 3)
     assert layer.split.forward_ns > 0.9 * result.gpu_ns
@@ -101,3 +101,15 @@ def test_the_replicas_of_data_parallel_lie_in_the_step(gpu):
     assert named(result, "Sequential").parent == step.id
     assert step.forward.gpu_ns == result.gpu_ns
     assert [device.id for device in result.ranks[0].devices] == [0, 1]
+
+
+def test_idle_time_is_the_time_that_the_gpu_waits(gpu):
+    text = f"""{JOB}
+    import time
+    model[1].register_forward_hook(lambda *_: (torch.cuda.synchronize(), time.sleep(0.1))[0])
+    train(model)
+    """
+    result = gpu.profile_text(text)
+    (rank,), spin = result.ranks, named(result, "Sequential.0").split.forward_ns
+    assert rank.gpu_idle_ns == rank.devices[0].idle_ns >= 3 * 100_000_000
+    assert rank.wall_ns - rank.gpu_idle_ns == pytest.approx(spin, rel=0.1)

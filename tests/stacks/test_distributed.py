@@ -65,6 +65,7 @@ LOPSIDED = """
             os.abort()
         with torch.no_grad():
             model(torch.ones(2))
+    dist.destroy_process_group()  # or one of gloo's threads may abort the exit
 """
 
 

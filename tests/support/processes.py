@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from contextlib import contextmanager
 from pathlib import Path
 
 from support import ROOT, recording
@@ -12,11 +13,12 @@ from torch_nvtx.record._backends import recorder_library
 
 def environment(**changes):
     """This process's, without the recorder. A value of None removes a variable."""
+    paths = str(ROOT / "tests"), str(ROOT / "examples"), os.environ.get("PYTHONPATH")
     variables = {
         **os.environ,
         "NVTX_INJECTION64_PATH": None,
         "TORCH_NVTX_TRACE_DIR": None,
-        "PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT / "examples")]),
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         "OMP_NUM_THREADS": "1",
         **changes,
@@ -44,6 +46,27 @@ def python(*arguments, **options):
 
 def cli(*arguments, **options):
     return python("-m", "torch_nvtx", *arguments, **options)
+
+
+@contextmanager
+def running(*command, cwd, **variables):
+    """A command in the background, with both its outputs in `stdout`."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    words = [*map(str, command)]
+    with subprocess.Popen(words, cwd=cwd, env=environment(**variables), **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+            process.communicate()
+
+
+def read_until(process, text):
+    seen = ""
+    while text not in seen:
+        seen += (line := process.stdout.readline())
+        assert line, seen
+    return seen
 
 
 def script(folder, text, name="script.py"):
@@ -88,6 +111,6 @@ class Profiler:
 
     def profile(self, *arguments, **options):
         """Run `torch-nvtx profile`, and return the path of what it stored."""
-        backend = [] if self.nsys else ["--recorder"]
+        backend = ["--backend=nsys"] if self.nsys else ["--recorder"]
         self.done = cli("profile", *backend, "-o", "out", *arguments, cwd=self.folder, **options)
         return self.folder / ("out.nsys-rep" if self.nsys else "out")

@@ -1,6 +1,8 @@
-"""Turns the simulation's marks in an nsys export into the tables that tracing CUDA would give."""
+"""Turns the simulation's marks into the rows or events that tracing CUDA would give."""
 
+import json
 import sqlite3
+import time
 from collections import defaultdict
 from contextlib import closing
 
@@ -22,10 +24,14 @@ def add_gpu_tables(path, traces_nodes):
             tables["CUDA_GRAPH_NODE_EVENTS"].append(row | {"originalGraphNodeId": original or None})
             continue
         table, *numbers, name = fields
-        launch, device, stream, node, delay, time = map(int, numbers)
+        launch, device, stream, node, delay, length = map(int, numbers)
         call = {"start": mark.start, "globalTid": thread, "correlationId": launch}
         launches.setdefault((process, launch), call)
-        row = {"start": mark.start + delay, "end": mark.start + delay + time, "globalPid": process}
+        row = {
+            "start": mark.start + delay,
+            "end": mark.start + delay + length,
+            "globalPid": process,
+        }
         row |= {"correlationId": launch, "deviceId": device, "streamId": stream}
         if node and not traces_nodes:
             replays.setdefault((process, launch), row)["end"] = row["end"]
@@ -43,3 +49,24 @@ def add_gpu_tables(path, traces_nodes):
                 database.execute(f"CREATE TABLE {table} ({', '.join(rows[0])})")
                 slots = ", ".join(f":{column}" for column in rows[0])
                 database.executemany(f"INSERT INTO {table} VALUES ({slots})", rows)
+
+
+def add_gpu_events(path, marks_folder):
+    """To a trace of torch.profiler's, which counts from a base of its own in Unix time."""
+    trace = json.loads(path.read_bytes())
+    shift = time.time_ns() - time.monotonic_ns() - trace["baseTimeNanoseconds"]
+    categories = {"KERNEL": "kernel", "MEMCPY": "gpu_memcpy", "MEMSET": "gpu_memset"}
+    for mark in recording.from_recorder(marks_folder).marks("simulated GPU"):
+        what, table, *numbers, name = mark.name.split("\t")
+        if what == "node":
+            continue
+        launch, device, stream, _, delay, length = map(int, numbers)
+        arguments = {"correlation": launch, "device": device, "stream": stream}
+        event = {"ph": "X", "pid": mark.process, "tid": mark.thread, "args": arguments}
+        start = (mark.start + shift) / 1000
+        work = {"ts": start + delay / 1000, "dur": length / 1000, "pid": device, "tid": stream}
+        trace["traceEvents"] += [
+            event | {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "ts": start, "dur": 1},
+            event | {"cat": categories[table], "name": name} | work,
+        ]
+    path.write_text(json.dumps(trace))
