@@ -58,7 +58,10 @@ def cache_by_message(function: _Function, members: dict[str, object], /) -> _Fun
 class CallSlot(property): ...
 
 def connect_layers(
-    resolve: Callable[[nn.Module], None], set_eval_frame: object, module_call: CodeType | None, /
+    resolve: Callable[[nn.Module | None], None],
+    set_eval_frame: object,
+    module_call: CodeType | None,
+    /,
 ) -> None: ...
 def disconnect_layers() -> None: ...
 def assign_layer(

@@ -80,22 +80,31 @@ const Layer* find(PyObject* module) {
   return nullptr;
 }
 
-const Layer* find_or_resolve(PyObject* module) {
+void ask_python(const py::handle module) {
   State& all = state();
-  const Layer* layer = find(module);
-  if (all.resolve.is_none() || (!all.is_stale && (layer != nullptr || !all.is_adopting))) {
-    return layer;
-  }
   all.is_stale = false;
   // Inside torch.compile, Dynamo would try to compile the naming code.
   const py::object previous = all.set_eval_frame(py::none());
   try {
-    py::object(all.resolve)(py::handle(module));
+    py::object(all.resolve)(module);
   } catch (...) {
     all.set_eval_frame(previous);
     throw;
   }
   all.set_eval_frame(previous);
+}
+
+// Python is not told of a module that is found here, since it would take a replica for a new model.
+const Layer* find_or_resolve(PyObject* module) {
+  const State& all = state();
+  if (all.is_stale && !all.resolve.is_none()) {
+    ask_python(py::none());
+  }
+  const Layer* layer = find(module);
+  if (layer != nullptr || !all.is_adopting || all.resolve.is_none()) {
+    return layer;
+  }
+  ask_python(module);
   return find(module);
 }
 

@@ -37,7 +37,7 @@ def _code_that_reads_the_slot() -> CodeType | None:
 
 def install(
     patches: Patches,
-    before_call: Callable[[nn.Module], None],
+    before_call: Callable[[nn.Module | None], None],
     on_new_child: Callable[[nn.Module, str, object], None],
 ) -> None:
     code = _code_that_reads_the_slot()

@@ -50,6 +50,8 @@ def attributes(module: nn.Module) -> dict[str, Any]:
 def _table(module: nn.Module, name: str) -> dict[Any, Any]:
     """One of nn.Module's own dictionaries, or an empty one. Use only dict's methods on it."""
     table = attributes(module).get(name)
+    if type(table) is dict:
+        return table
     if _derives_from(type(table), "torch.jit._script", "OrderedModuleDict"):
         table = vars(table)["_python_modules"]
     return table if issubclass(type(table), dict) else {}  # type: ignore[return-value]
@@ -111,15 +113,19 @@ def has_weights(module: nn.Module) -> bool:
     """Tells a model from a loss or a transform. A quantized model has only children."""
     if any(value is not None for value in dict.values(_table(module, "_parameters"))):
         return True
-    if _derives_from(type(module), "torch.jit", "ScriptModule"):
-        return bool(children(module)) or next(nn.Module.parameters(module), None) is not None
-    return bool(children(module))
+    if any(map(is_module, list(dict.values(_table(_scripted_or_itself(module), "_modules"))))):
+        return True
+    is_scripted = _derives_from(type(module), "torch.jit", "ScriptModule")
+    return is_scripted and next(nn.Module.parameters(module), None) is not None
 
 
 def wrapped_key(module: nn.Module) -> str | None:
     """If this is one of torch's wrappers, the key of the child that it stands for."""
-    keys = (key for home, name, key in _WRAPPERS if _derives_from(type(module), home, name))
-    return next((key for key in keys if child(module, key) is not None), None)
+    table = _table(module, "_modules")
+    for home, name, key in _WRAPPERS:
+        if is_module(dict.get(table, key)) and _derives_from(type(module), home, name):
+            return key
+    return None
 
 
 def unwrapped(module: nn.Module) -> nn.Module:

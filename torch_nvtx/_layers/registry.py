@@ -119,13 +119,13 @@ class _Registry:
                     self._mark_outdated(tree)
 
     @guarded
-    def _before_call(self, module: nn.Module) -> None:
-        """Called from C++ if a tree is outdated, or if the module is unknown and may be adopted."""
+    def _before_call(self, module: nn.Module | None) -> None:
+        """Called from C++ with None if a tree is outdated, and with a module that is unknown."""
         with self._lock:
             if (names := self._names) is None:
                 return
             self._update(names)
-            if not self._adoptions:
+            if module is None or not self._adoptions:
                 return
             layer = names.layer_of(module)
             if layer is not None and layer.name is None and not layer.is_adopted:

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -157,10 +157,10 @@ class profile:
         from ..report import read
 
         if self._report is None:
-            try:
+            with suppress(EmptyProfile):
                 self._report = read(self._trace())
-            except EmptyProfile:
-                raise Error(f"there is no profile, because {self._why_none}") from None
+        if self._report is None or not (self._report.rows or self._report.gpu_ns):
+            raise Error(f"there is no profile, because {self._why_none}")
         return self._report
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -43,7 +43,7 @@ class _ScheduleOfCommand(_ScheduleOfScript):
         status = self._choice.status
         if request.number != status.request_number and not window.is_held_by(self):
             status.request_number = request.number
-            self.skip, self.count = max(request.first_step, self.done), request.count
+            self.skip, self.count = request.first_step or self.done + 2, request.count
             self.uncounted, self.is_over = 0, False
             window.announce_to_peers()
         self.is_over |= request.is_cancelled
@@ -90,6 +90,7 @@ class StepChoice:
         self._training_loop: str | None = None
         self._trains_outside_loops = False
         self.before_marked_step: Callable[[], object] = lambda: None
+        self.before_window: Callable[[], object] = lambda: None
 
     def install(self, patches: Patches) -> None:
         patches.on_undo(lambda: setattr(self, "has_ended", True))
@@ -109,6 +110,7 @@ class StepChoice:
         self.status.local_size = self.plan.ranks_under_command(ranks.place())
 
     def _on_window_open(self) -> None:
+        self.before_window()
         self._take_part()
         self.status.windows_opened += 1
 
@@ -123,6 +125,11 @@ class StepChoice:
             return True
         is_marked = self._training_loop is not None or {"step", "train"} & self._loops_made.keys()
         return self.job.trains and not is_marked
+
+    @property
+    def knows_marked_loop(self) -> bool:
+        """Whether nothing that the script goes on to do changes which of its loops counts."""
+        return self._training_loop is not None or not (self.job.trains or self.finds_steps)
 
     def schedule_of_found_steps(self) -> Schedule:
         """Ask only once there is a step, since the node's other ranks then wait for this one."""

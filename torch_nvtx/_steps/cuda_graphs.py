@@ -30,6 +30,7 @@ class CudaGraphs:
 
     @guarded
     def _begin_capture(self, graph: object) -> None:
+        self._steps.counter.turn_off()
         window.start_recording()
         compiler.compilations += 1
         self._capturing = self._captured[graph] = []
@@ -45,6 +46,8 @@ class CudaGraphs:
 
     @guarded
     def _before_replay(self, graph: object) -> None:
+        if self._steps.counter.is_on() and self._captured.get(graph):
+            self._steps.before_uncountable_work()
         for work in self._work_of(graph)[:1]:
             self._steps.on(work)
 

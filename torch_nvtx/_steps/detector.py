@@ -33,6 +33,7 @@ class Job:
     helpers: set[str] = field(default_factory=set)  # those that run without, within training steps
     suspects: dict[str, int] = field(default_factory=dict)  # possible helpers, and when last seen
     training_steps: int = 0
+    is_irregular: bool = False  # some optimizer ends a step at times, and not always
     turns: dict[Hashable, str] = field(default_factory=dict)  # the kind, by an optimizer's weights
     entry_points: dict[str, str | None] = field(default_factory=dict)  # each model's first method
 
@@ -86,6 +87,11 @@ class StepDetector:
         self._evaluations: list[_Step] = []  # the last few, if nothing else came after them
         self._generations: dict[str, Generation] = {}
         self.awaits_ranges = False  # the step is over, but for ranges of the script's
+
+    @property
+    def is_between_steps(self) -> bool:
+        step = self._step
+        return step is not None and step.closed_in is not None and step.is_counted
 
     def on(self, event: events.Event) -> list[Action]:
         if isinstance(event, Work):
@@ -179,6 +185,8 @@ class StepDetector:
         else:
             is_new = step is None or self._starts_step(step, work, phase)
         if step is not None and self._may_be_over(step):
+            has_changed = self._job.ends_step.get(step.last_work, is_new) != is_new
+            self._job.is_irregular |= has_changed and bool(step.optimizers)
             self._job.ends_step[step.last_work] = is_new
         self.awaits_ranges = False
         if step is None or is_new:

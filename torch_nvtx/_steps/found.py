@@ -1,6 +1,7 @@
 """Tells each thread's step detector what the script does, and marks the steps that it finds."""
 
 import threading
+from collections.abc import Hashable
 
 from torch.utils.data import get_worker_info
 
@@ -8,12 +9,16 @@ from .. import _core
 from .._compiler.state import compiler
 from .._session.frames import in_backward
 from .._session.guard import guarded
+from .._session.session import session
 from . import events, loop, verdicts
 from .choice import StepChoice
+from .counter import STEPS_TO_LEARN, StepCounter
 from .detector import StepDetector
 from .loop import Schedule
 from .window import event as loop_event
 from .window import window
+
+_MOST_MODULES = 100
 
 
 class _Thread(threading.local):
@@ -31,18 +36,78 @@ class FoundSteps:
         self._awaiting_ranges: set[int] = set()  # threads
         self._had_dry_run = self._has_closed_window = False
         choice.before_marked_step = self._before_marked_step
+        self.counter = StepCounter(choice)
+        choice.before_window = self.counter.turn_off
+        # What the counter needs to know, from the steps since it last ran.
+        self._steps_seen = 0
+        self._optimizers: dict[Hashable, Hashable] = {}  # their weights, by their identity
+        self._modules: dict[int, bool] = {}  # whether a call of it is a step
+        self._can_be_counted = True
 
     @guarded
     def on(self, event: events.Event) -> None:
-        if in_backward() or get_worker_info() is not None:
+        if in_backward() or get_worker_info() is not None or self.counter.is_on():
             return
         if isinstance(event, events.Backward | events.Optimizer):
             self._choice.on_training()
         if not self._choice.finds_steps or loop.name_of_innermost() is not None:
+            self._can_be_counted = False
+            if isinstance(event, events.Done) and self._choice.knows_marked_loop:
+                self._rest(None, {})
             return
+        if isinstance(event, events.Optimizer):
+            self._optimizers[event.identity] = event.weights
         if isinstance(event, events.Call) and event.layer is None:
             self._choice.status.model_calls += 1
         self._tell(event)
+        if (
+            self._steps_seen >= STEPS_TO_LEARN
+            and isinstance(event, events.Done)
+            and self._is_between_steps()
+        ):
+            self._hand_to_counter()
+
+    def _is_between_steps(self) -> bool:
+        return self._thread.detector is not None and self._thread.detector.is_between_steps
+
+    def before_uncountable_work(self) -> None:
+        if self._choice.finds_steps and self._can_be_counted:
+            self._can_be_counted = False
+            self.counter.turn_off()
+
+    def note_module(self, module: object, is_step: bool) -> None:
+        if len(self._modules) < _MOST_MODULES:
+            self._modules[id(module)] = is_step
+
+    def _what_ends_steps(self) -> dict[int, bool] | None:
+        """None unless the job's steps can be told by that alone."""
+        job = self._choice.job
+        if not self._can_be_counted or job.is_irregular:
+            return None
+        if not job.trains:
+            is_simple = not job.has_backward and not any(job.entry_points.values())
+            return dict(self._modules) if is_simple and any(self._modules.values()) else None
+        known = {
+            identity: job.ends_step[events.Optimizer, weights]
+            for identity, weights in self._optimizers.items()
+            if isinstance(identity, int) and (events.Optimizer, weights) in job.ends_step
+        }
+        return known if known and len(known) == len(self._optimizers) else None
+
+    def _hand_to_counter(self) -> None:
+        schedule, ends_step = self._schedule, self._what_ends_steps()
+        self._steps_seen, self._optimizers, self._modules = 0, {}, {}
+        if schedule is None or self.counter.is_window_near(schedule):
+            return
+        if schedule.is_over and not self._choice.plan.on_demand:
+            self._rest(None, {})
+        elif ends_step is not None:
+            self._rest(schedule, ends_step)
+
+    def _rest(self, schedule: Schedule | None, ends_step: dict[int, bool]) -> None:
+        if not session.is_recording:
+            self._stop()
+            self.counter.turn_on(schedule, ends_step)
 
     @guarded
     def on_done(self) -> None:
@@ -51,6 +116,7 @@ class FoundSteps:
     @guarded
     def on_optimizer_made(self, is_in_loop: bool = False) -> None:
         choice = self._choice
+        self.counter.turn_off()
         if choice.job.trains or choice.plan.step_on is not None:
             return
         if choice.status.model_calls or not is_in_loop:
@@ -78,6 +144,7 @@ class FoundSteps:
 
     def after_fork(self) -> None:
         self._thread, self._schedule, self._awaiting_ranges = _Thread(), None, set()
+        self.counter.turn_off()
 
     @guarded
     def _stop(self) -> None:
@@ -110,6 +177,7 @@ class FoundSteps:
         thread = self._thread
         if thread.detector is None:
             is_main = threading.current_thread() is threading.main_thread()
+            self._can_be_counted &= is_main
             thread.detector = StepDetector(self._choice.job, tiles=is_main)
             thread.compilations = 0 if is_main else compiler.compilations
         if thread.compilations != compiler.compilations:
@@ -137,6 +205,7 @@ class FoundSteps:
             is_chosen = self._thread.is_chosen = self._thread.is_chosen and not is_extra
             self._close(is_step=is_chosen)
             if action.counts:
+                self._steps_seen += 1
                 schedule.finish_step(counts=is_chosen and not action.is_compiled)
 
     def _start(self, schedule: Schedule) -> None:

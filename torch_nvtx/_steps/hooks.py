@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from .. import _core
+from .._compiler.tracing import never_compiled_alone
 from .._layers import call_hook, modules
 from .._session.frames import in_backward
 from .._session.guard import guarded
@@ -57,6 +58,8 @@ class Hooks:
     def __init__(self, steps: FoundSteps, graphs: CudaGraphs, patches: Patches) -> None:
         self._steps, self._graphs, self._patches = steps, graphs, patches
         self._thread = _Thread()
+        self.counter = steps.counter
+        self.counter.on_change = self._watch_calls
         self._has_stepped_in_backward = False  # on a GPU, that happens on another thread
         self._closure_runs_backward: dict[Hashable, bool] = {}  # by optimizer, the last time
         # A notebook may hold optimizers that have nothing to do with what runs now.
@@ -88,17 +91,33 @@ class Hooks:
         if (stepping := self._thread.stepping) is not None and stepping.range is not None:
             stepping.range.close()
 
-    @guarded
+    def _watch_calls(self, is_wanted: bool) -> None:
+        if not self._patches.is_undone:
+            _core.watch_layers(self.on_call if is_wanted else None)
+
+    @never_compiled_alone
     def on_call(
         self, module: nn.Module, args: Sequence[object] | None, kwargs: Mapping[str, object]
     ) -> None:
+        if self.counter.is_on() and args is not None:
+            self.counter.count(module)
+        if not self.counter.is_on():
+            self._on_call(module, args, kwargs)
+
+    @guarded
+    def _on_call(
+        self, module: nn.Module, args: Sequence[object] | None, kwargs: Mapping[str, object]
+    ) -> None:
         if in_backward() or not calls.is_model(module) or _core.is_open("data"):
+            self._steps.note_module(module, is_step=False)
             return
         if args is None:
             self._steps.on_done()
         else:
             self._pause_optimizer()
             call = calls.describe(module, args, kwargs)
+            if call.layer is None:
+                self._steps.note_module(module, is_step=True)
             if self.weights_of_earlier_optimizers:
                 self._look_for_optimizer(module, call)
             self._begin(call)

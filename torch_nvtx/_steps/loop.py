@@ -140,6 +140,8 @@ _order = itertools.count(1)
 
 def name_of_innermost() -> str | None:
     """Of the loops that are in a step."""
+    if not _loops:
+        return None
     running = [loop for loop in list(_loops) if loop.in_step]
     return max(running, key=lambda loop: loop.began).name if running else None
 

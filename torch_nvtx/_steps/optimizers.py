@@ -21,6 +21,15 @@ from .hooks import Hooks, first_weights
 
 @runs_eagerly
 def _run_step(hooks: Hooks, optimizer: object, closure: object, call: Callable[[], Any]) -> Any:
+    counter = hooks.counter
+    if counter.is_on() and not counter.is_in_optimizer:  # which may call another
+        counter.count(optimizer)
+    if counter.is_on():
+        was_inside, counter.is_in_optimizer = counter.is_in_optimizer, True
+        try:
+            return call()
+        finally:
+            counter.is_in_optimizer = was_inside
     step, has_returned = hooks.begin_step(optimizer, closure), False
     try:
         result = call()

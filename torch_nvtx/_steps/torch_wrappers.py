@@ -32,6 +32,8 @@ def install(hooks: Hooks, patches: Patches) -> None:
         def make(original: AnyFunction) -> AnyFunction:
             @runs_eagerly
             def with_range(*args: Any, **kwargs: Any) -> Any:
+                if hooks.counter.is_on():
+                    return original(*args, **kwargs)
                 opened = hooks.begin_range(name, args)
                 try:
                     return original(*args, **kwargs)
@@ -45,6 +47,8 @@ def install(hooks: Hooks, patches: Patches) -> None:
     def as_backward(original: AnyFunction) -> AnyFunction:
         @runs_eagerly
         def run_backward(*args: Any, **kwargs: Any) -> Any:
+            if hooks.counter.is_on():
+                return original(*args, **kwargs)
             # torch.autograd.grad comes here too, without accumulate_grad.
             backward = hooks.begin_backward() if kwargs.get("accumulate_grad") else None
             has_returned = False

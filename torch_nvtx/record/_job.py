@@ -15,6 +15,8 @@ _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 10.0
 # Ranks that are further apart do not run in step with each other, as replicas of a server do not.
 _MOST_STEPS_APART = 8
+# A rank that only counted its steps needs a whole one to find their edges again.
+_STEPS_OF_NOTICE = 3
 _SECONDS_FOR_NSYS = 600.0
 
 
@@ -98,7 +100,9 @@ class Job:
         self._backend.prepare_window(self._path, number, self._scratch)
         request.is_being_made = True
         steps = [each.steps for each in self.statuses() if self._is_awaited(each)] or [0]
-        request.first_step = max(steps) + 1 if max(steps) - min(steps) <= _MOST_STEPS_APART else 0
+        request.first_step = (
+            max(steps) + _STEPS_OF_NOTICE if max(steps) - min(steps) <= _MOST_STEPS_APART else 0
+        )
         request.count, request.is_cancelled, request.number = count, False, number
         request.is_being_made = False
 

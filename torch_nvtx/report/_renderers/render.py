@@ -37,7 +37,9 @@ def _write_table(
     from . import terminal, terminal_diff
 
     is_sized = out.isatty() or os.environ.get("COLUMNS", "").isdecimal()
-    console = Console(file=out, width=None if is_sized else _FILE_WIDTH, highlight=False)
+    console = Console(
+        file=out, width=None if is_sized else _FILE_WIDTH, highlight=False, force_jupyter=False
+    )
     width = console.width = max(console.width, 40)
     if isinstance(result, Diff):
         lines = terminal_diff.diff(result, top or 20, width)
