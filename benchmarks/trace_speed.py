@@ -28,7 +28,7 @@ def write_torch_trace(path: Path) -> None:
     """About 50 MB, with events as long as real ones."""
     trace, layers = TorchTrace(), 200
     kernel = "void at::native::vectorized_elementwise_kernel<4, at::native::Functor<float>>" * 3
-    for step in range(62):
+    for step in range(80):
         with trace.step(step):
             for index in range(layers):
                 with trace.module(f"Linear_{index}"):
