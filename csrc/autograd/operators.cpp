@@ -69,7 +69,7 @@ std::vector<at::Tensor> spread(c10::ArrayRef<const c10::IValue> inputs, bool ski
 }
 
 void append_inputs(std::string& label, c10::ArrayRef<const c10::IValue> inputs) {
-  label += ", " + describe_sizes(spread(inputs, true)) + ", input_op_ids = ";
+  label += ", " + describe_sizes(spread(inputs, true), "[]") + ", input_op_ids = ";
   const auto tensors = spread(inputs, false);
   const std::scoped_lock lock(fork_safe_mutex<Producer>());
   append_list(label, tensors, [&label](const at::Tensor& tensor) {
@@ -144,11 +144,14 @@ void on_end(const at::RecordFunction& event, at::ObserverContext* context) {
 
 }  // namespace
 
-std::string describe_sizes(const std::vector<at::Tensor>& tensors) {
+std::string describe_sizes(const std::vector<at::Tensor>& tensors, const char* unknown) {
   std::string text = "sizes = ";
-  append_list(text, tensors, [&text](const at::Tensor& tensor) {
-    append_list(text, has_plain_sizes(tensor) ? tensor.sizes() : at::IntArrayRef(),
-                [&text](std::int64_t size) { text += std::to_string(size); });
+  append_list(text, tensors, [&text, unknown](const at::Tensor& tensor) {
+    if (!has_plain_sizes(tensor)) {
+      text += unknown;
+      return;
+    }
+    append_list(text, tensor.sizes(), [&text](std::int64_t size) { text += std::to_string(size); });
   });
   return text;
 }

@@ -14,7 +14,7 @@ namespace torch_nvtx {
 std::uint64_t start_operator_ranges(bool record_shapes, bool on_all_threads);
 void stop_operator_ranges(std::uint64_t handle);
 
-// "sizes = [[2, 8], []]"
-std::string describe_sizes(const std::vector<at::Tensor>& tensors);
+// "sizes = [[2, 8], []]", with `unknown` for a tensor whose sizes are not plain numbers.
+std::string describe_sizes(const std::vector<at::Tensor>& tensors, const char* unknown);
 
 }  // namespace torch_nvtx

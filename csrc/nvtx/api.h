@@ -51,6 +51,9 @@ struct TorchNvtxApi {
   TorchNvtxToken (*open_operator)(const char* text, std::size_t size);
   TorchNvtxToken (*open_communication)();
   void (*close)(TorchNvtxToken token);
+  TorchNvtxToken (*open_counted_operator)(const char* text, std::size_t size);
+  void (*mark_bytes)(const char* text);
+  void (*mark_memory)(const char* text);
   void (*connect_profiler)(const TorchNvtxProfiler* profiler);
 };
 }

@@ -9,11 +9,20 @@ inline constexpr const char* kForwardDomain = "Forward";
 inline constexpr const char* kRecomputeDomain = "Recompute";
 inline constexpr const char* kGradientDomain = "Gradient";
 inline constexpr const char* kFusedDomain = "Fused";
+// With --flops, a range for each operator: "NAME ARGUMENT;ARGUMENT". A tensor is "float[2,8]", and
+// `?` stands for sizes that are not plain numbers. A mark has a count of bytes, or `?`.
+inline constexpr const char* kOperatorDomain = "Operators";
+// With --memory, marks: "DEVICE ADDRESS BYTES TOTAL" for an allocation or, below 0, a free;
+// "oom DEVICE BYTES TOTAL"; and "holds DEVICE HOLDER ADDRESS BYTES ADDRESS BYTES ...".
+// The CPU is device -1, and a holder is 0 for parameters, 1 for gradients and 2 for optimizer
+// state.
+inline constexpr const char* kMemoryDomain = "Memory";
 inline constexpr const char* kLoopDomain = "torch_nvtx";
 
 // Ranges in kLoopDomain. Any other there that has a payload is a step.
 inline constexpr const char* kCaptureRange = "capture";
 inline constexpr const char* kRecordingRange = "recording";
+inline constexpr const char* kOwnWaitRange = "window wait";
 inline constexpr const char* kEpochRange = "epoch";
 inline constexpr const char* kStepRange = "step";
 inline constexpr const char* kDataRange = "data";

@@ -65,6 +65,12 @@ std::unordered_map<std::uint64_t, Started>& started() {
   return ranges;
 }
 
+void mark_text(Domain& domain, const char* text) {
+  if (Sink* sink = current_sink) {
+    sink->mark_text(domain, text);
+  }
+}
+
 const Label& unwrap(const TorchNvtxLabel* label) { return *static_cast<const Label*>(label); }
 
 }  // namespace
@@ -178,6 +184,18 @@ const TorchNvtxApi& api() {
         return RangeStack::of_this_thread().open_text(loop, format::kCommunicationRange);
       },
       [](Token token) { RangeStack::of_this_thread().close(token); },
+      [](const char* text, std::size_t size) {
+        static Domain& domain = Domain::named(format::kOperatorDomain);
+        return RangeStack::of_this_thread().open_text(domain, {text, size});
+      },
+      [](const char* text) {
+        static Domain& domain = Domain::named(format::kOperatorDomain);
+        mark_text(domain, text);
+      },
+      [](const char* text) {
+        static Domain& domain = Domain::named(format::kMemoryDomain);
+        mark_text(domain, text);
+      },
       connect_profiler,
   };
   return table;

@@ -1,5 +1,6 @@
 // The bindings of the torch-bound part. _toolchain/build.py compiles it against the running torch.
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include <unordered_set>
@@ -9,8 +10,10 @@
 #include "autograd/call.h"
 #include "autograd/collectives.h"
 #include "autograd/markers.h"
+#include "autograd/memory.h"
 #include "autograd/operators.h"
 #include "autograd/profiler.h"
+#include "autograd/signatures.h"
 
 namespace py = pybind11;
 
@@ -54,7 +57,13 @@ void mark_all(py::handle value) {
 std::string describe_inputs(const py::list& values) {
   std::vector<at::Tensor> tensors;
   collect_tensors(values, 0, tensors);
-  return describe_sizes(tensors);
+  return describe_sizes(tensors, "null");
+}
+
+void mark_held(int holder, const py::list& values) {
+  std::vector<at::Tensor> tensors;
+  collect_tensors(values, 0, tensors);
+  mark_holder(holder, tensors);
 }
 
 void start() {
@@ -80,6 +89,14 @@ PYBIND11_MODULE(_autograd, module) {
   module.def("surround_whole_nodes", &torch_nvtx::surround_whole_nodes);
   module.def("start_annotating", &torch_nvtx::start_annotating);
   module.def("stop_annotating", &torch_nvtx::stop_annotating);
+  module.def("start_signatures", &torch_nvtx::start_signatures);
+  module.def("stop_signatures", &torch_nvtx::stop_signatures);
+  module.def("start_listening_to_memory", &torch_nvtx::start_listening_to_memory);
+  module.def("stop_listening_to_memory", &torch_nvtx::stop_listening_to_memory);
+  module.def("take_custom_signatures", &torch_nvtx::take_custom_signatures);
+  module.def("hide_memory_listener", &torch_nvtx::hide_memory_listener);
+  module.def("mark_memory_events", &torch_nvtx::mark_memory_events);
+  module.def("mark_holder", &torch_nvtx::mark_held);
   module.def("mark_start", &torch_nvtx::mark_all<torch_nvtx::mark_start>);
   module.def("mark_end", &torch_nvtx::mark_all<torch_nvtx::mark_end>);
   module.def("describe_inputs", &torch_nvtx::describe_inputs);

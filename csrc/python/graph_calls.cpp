@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -45,6 +46,9 @@ GraphCall make_call(const py::tuple& parents, const py::tuple& items, int shared
   return call;
 }
 
+// The GIL guards it.
+bool counts_operators = false;
+
 // at(site, *fused), once per kernel, so without pybind11's dispatch.
 PyObject* at_site(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
   thread_local std::vector<int> fused;
@@ -56,6 +60,9 @@ PyObject* at_site(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
     fused.resize(static_cast<std::size_t>(count - 1));
     std::transform(args + 1, args + count, fused.begin(), number);
     cursors().back().move_to(number(args[0]), fused);
+    if (counts_operators) {
+      api().mark_bytes("?");  // a generated kernel is no operator, and tells nothing of its traffic
+    }
     Py_RETURN_NONE;
   });
 }
@@ -79,6 +86,12 @@ void bind_graph_calls(py::module_& core) {
     if (!cursors().empty()) {
       cursors().back().finish(failed);
       cursors().pop_back();
+    }
+  });
+  core.def("count_operators", [](bool is_wanted) { counts_operators = is_wanted; });
+  core.def("template", [](const std::string& text) {
+    if (counts_operators) {
+      api().close(api().open_counted_operator(text.data(), text.size()));
     }
   });
   core.def("leave_sites", [] {

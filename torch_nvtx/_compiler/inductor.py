@@ -5,8 +5,9 @@ The kernels themselves are untouched.
 """
 
 import functools
+import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -19,7 +20,8 @@ from .state import compiler
 
 # In a node's "custom" metadata, which AOTAutograd copies to the node's backward. It is also part
 # of the cache key, so it changes when the generated lines do.
-_TAG = "torch_nvtx_sites_1"
+_TAG = "torch_nvtx_sites_2"
+_PRODUCT = re.compile("mm$|convolution|linear")
 
 Path = tuple[int, ...]
 
@@ -79,6 +81,29 @@ def _line(scheduled: Iterable[Any]) -> str:
     return f"torch_nvtx_at({', '.join(map(str, [above[-1] if above else -1, *leaves]))})"
 
 
+def _described(value: Any) -> str:
+    """An argument of a graph's node, as csrc/nvtx/format.h describes an operator's."""
+    value = value.meta.get("val") if isinstance(value, torch.fx.Node) else value
+    if isinstance(value, torch.Tensor):
+        is_plain = all(type(size) is int for size in value.shape)
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}" if is_plain else "?"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_described, value))}]"
+    return str(value) if isinstance(value, int) else ""
+
+
+def _template_lines(scheduled: Iterable[Any]) -> Iterator[str]:
+    """A template does an operator's work without calling it, so `--flops` must be told of it."""
+    templates = (node for fused in scheduled for node in fused.get_nodes() if node.is_template())
+    for template in templates:
+        origins = sorted(template.node.get_origins(), reverse=True)
+        for origin in (node for node in origins if hasattr(node.target, "_schema")):
+            if _PRODUCT.search(name := origin.target._schema.name):
+                signature = f"{name} {';'.join(map(_described, origin.args))}"
+                yield f"torch_nvtx_template({signature!r})"
+                break
+
+
 class _Writer:
     """Writes the lines of one wrapper."""
 
@@ -86,9 +111,11 @@ class _Writer:
         self._wrapper = wrapper
         self.after_flush: Any = None
         wrapper.add_import_once("from torch_nvtx._core import at as torch_nvtx_at")
+        wrapper.add_import_once("from torch_nvtx._core import template as torch_nvtx_template")
 
-    def write(self, scheduled: Iterable[Any]) -> None:
-        self._wrapper.writeline(_line(scheduled))
+    def write(self, scheduled: Sequence[Any]) -> None:
+        for line in (_line(scheduled), *_template_lines(scheduled)):
+            self._wrapper.writeline(line)
 
 
 def _has_python_wrapper(graph: Any) -> bool:

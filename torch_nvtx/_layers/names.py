@@ -11,7 +11,7 @@ from torch import nn
 from .. import _core
 from .._session import metadata
 from .._session.session import session
-from . import modules
+from . import facts, modules
 from .tree import Place, Tree
 
 
@@ -53,7 +53,8 @@ class Names:
             layer.trees[tree] = name is not None
             if layer.name is None and name is not None:
                 layer.name = name
-                metadata.state_layer(name, modules.class_name(module))
+                details = facts.parameter_count(module), facts.source_of(type(module))
+                metadata.state_layer(name, modules.class_name(module), *details)
             self._publish(id(module), layer)
 
     def release_where_gone(self, module: nn.Module) -> None:

@@ -72,6 +72,9 @@ class _Registry:
             self._remove_adopted()
             self._update_now()
 
+    def models(self) -> list[nn.Module]:
+        return [root for tree in list(self._trees) if (root := tree.root()) is not None]
+
     def model_of(self, module: nn.Module) -> tuple[str, bool]:
         """The name of the model that the module is in, and whether it is that model itself."""
         with self._lock:

@@ -9,6 +9,7 @@ from .._steps.choice import StepChoice
 from .._steps.cuda_graphs import CudaGraphs
 from .._steps.found import FoundSteps
 from .._steps.hooks import Hooks
+from . import flops, memory
 from .patches import Patches
 from .session import session
 
@@ -19,6 +20,7 @@ def find_layers(layers: LayerFilter, record_shapes: bool, patches: Patches) -> N
 
 
 def find_steps(choice: StepChoice, patches: Patches) -> None:
+    """And record what the plan asks for in them."""
     choice.install(patches)
     steps = FoundSteps(choice)
     loop.let_command_choose_steps(steps, patches, choice.plan.chooses_steps)
@@ -30,6 +32,10 @@ def find_steps(choice: StepChoice, patches: Patches) -> None:
     patches.at_exit(steps.at_exit)
     patches.on_undo(steps.at_exit)
     patches.after_fork(steps.after_fork)
+    if choice.plan.flops:
+        flops.install(patches)
+    if choice.plan.memory:
+        memory.install(hooks, patches)
 
 
 def mark_operators(record_shapes: bool, patches: Patches) -> None:

@@ -68,6 +68,8 @@ class profile:
     Args:
         skip: How many steps run before the recording begins.
         count: How many steps are recorded. By default, all the rest of the block.
+        flops: Count each layer's FLOPs and bytes.
+        memory: Record each layer's allocations.
         step_on: "optimizer" or "call", to settle what ends a step.
         include, exclude, max_depth, record_shapes: As for `instrument`.
     """
@@ -76,6 +78,8 @@ class profile:
         self,
         skip: int = 0,
         count: int | None = None,
+        flops: bool = False,
+        memory: bool = False,
         *,
         step_on: str | None = None,
         include: Patterns | None = None,
@@ -88,7 +92,17 @@ class profile:
             raise ValueError(f"step_on must be 'optimizer', 'call' or None, not {step_on!r}")
         self._layers = checked_filter(include, exclude, max_depth)
         shapes = _arguments.flag("record_shapes", record_shapes)
-        self._plan = Plan(None, skip or None, count, step_on, shapes=shapes, may_pause=True)
+        flops, memory = _arguments.flag("flops", flops), _arguments.flag("memory", memory)
+        self._plan = Plan(
+            None,
+            skip or None,
+            count,
+            step_on,
+            shapes=shapes or flops,
+            flops=flops,
+            memory=memory,
+            may_pause=True,
+        )
         self._undo: ExitStack | None = None
         self._folder: Path | None = None
         self._report: Report | None = None
@@ -126,9 +140,9 @@ class profile:
         recorder.install(patches)
         window.record_with(recorder, patches, is_windowed=True)
         automatic.find_layers(self._layers, self._plan.shapes, patches)
+        automatic.find_steps(choice, patches)
         if not self._plan.chooses_steps:
             window.hold(self)
-        automatic.find_steps(choice, patches)
 
     def _stand_aside(self, reason: str, undo: ExitStack) -> None:
         self._why_none = reason

@@ -1,8 +1,9 @@
-"""Tells a profile what no range does: its format, the process's rank, and each layer's class.
+"""Tells a profile what no range does: its format, the process's rank, and what each layer is.
 
 torch_nvtx/report/_readers/facts.py reads these texts, and stored profiles hold them.
 """
 
+import json
 import os
 
 from .. import _core
@@ -32,8 +33,17 @@ def state_rank() -> None:
         _state(f"ranks {found.size}")
 
 
-def state_layer(name: str, class_name: str) -> None:
+def state_layer(name: str, class_name: str, parameters: int | None, source: str | None) -> None:
     _state(f"class {class_name}: {name}")
+    _state(f"layer {json.dumps([name, parameters, source])}")
+
+
+def state_flops(signature: str, flops: float) -> None:
+    _state(f"flops {flops:.0f}: {signature}")
+
+
+def state_memory_is_cut() -> None:
+    _state("memory is cut")
 
 
 def state_all() -> None:

@@ -131,7 +131,11 @@ class TorchRecorder:
         config = _profiler.ProfilerConfig(_profiler.ProfilerState.KINETO, *[False] * 5, extras)  # type: ignore[call-arg,arg-type]
         # The public profiler has no way to leave the operators out, which are most of its cost.
         torch.autograd._prepare_profiler(config, activities)  # type: ignore[attr-defined]
-        torch.autograd._enable_profiler(config, activities, {_profiler.RecordScope.USER_SCOPE})  # type: ignore[attr-defined,call-arg]
+        session.autograd.hide_memory_listener(True)
+        try:
+            torch.autograd._enable_profiler(config, activities, {_profiler.RecordScope.USER_SCOPE})  # type: ignore[attr-defined,call-arg]
+        finally:
+            session.autograd.hide_memory_listener(False)
         self._runs += 1
         self._target = self._folder() / f"torch_nvtx-{os.getpid()}-{self._token}-{self._runs}.json"
         session.autograd.start_annotating()

@@ -6,7 +6,7 @@ Each `end_…` gets what its `begin_…` returned.
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from torch import nn
 
@@ -54,10 +54,17 @@ def _describe_wait(loader_or_iterator: object) -> events.Data:
     return events.Data(id(attributes.get("_dataset", attributes.get("dataset"))))
 
 
+class Observer(Protocol):
+    def before_call(self, model: nn.Module) -> None: ...
+    def after_backward(self) -> None: ...
+    def after_optimizer(self, optimizer: object) -> None: ...
+
+
 class Hooks:
     def __init__(self, steps: FoundSteps, graphs: CudaGraphs, patches: Patches) -> None:
         self._steps, self._graphs, self._patches = steps, graphs, patches
         self._thread = _Thread()
+        self.observer: Observer | None = None
         self.counter = steps.counter
         self.counter.on_change = self._watch_calls
         self._has_stepped_in_backward = False  # on a GPU, that happens on another thread
@@ -92,6 +99,7 @@ class Hooks:
             stepping.range.close()
 
     def _watch_calls(self, is_wanted: bool) -> None:
+        self._thread.has_gradients = False  # which nothing keeps track of meanwhile
         if not self._patches.is_undone:
             _core.watch_layers(self.on_call if is_wanted else None)
 
@@ -121,6 +129,8 @@ class Hooks:
             if self.weights_of_earlier_optimizers:
                 self._look_for_optimizer(module, call)
             self._begin(call)
+            if self.observer is not None:
+                self.observer.before_call(module)
 
     @guarded
     def begin_range(self, name: str, args: Sequence[object]) -> LoopRange | None:
@@ -150,6 +160,8 @@ class Hooks:
         if backward is None:
             return
         backward.close()
+        if self.observer is not None:
+            self.observer.after_backward()
         thread = self._thread
         thread.has_gradients = True
         if has_returned:
@@ -189,7 +201,7 @@ class Hooks:
         return thread.stepping
 
     @guarded
-    def end_step(self, stepping: _Stepping | None, has_returned: bool) -> None:
+    def end_step(self, stepping: _Stepping | None, optimizer: object, has_returned: bool) -> None:
         if stepping is None:
             return
         self._thread.stepping, self._thread.has_gradients = None, False
@@ -197,6 +209,8 @@ class Hooks:
             _core.pop(DOMAIN)
             return
         stepping.range.close()
+        if self.observer is not None:
+            self.observer.after_optimizer(optimizer)
         if stepping.has_closure:
             self._closure_runs_backward[stepping.optimizer.identity] = stepping.has_run_backward
         if has_returned:

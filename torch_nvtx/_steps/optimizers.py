@@ -36,7 +36,7 @@ def _run_step(hooks: Hooks, optimizer: object, closure: object, call: Callable[[
         has_returned = True
         return result
     finally:
-        hooks.end_step(step, has_returned)
+        hooks.end_step(step, optimizer, has_returned)
 
 
 class _StepWithRange:

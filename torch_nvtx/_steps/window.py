@@ -48,7 +48,11 @@ def _on_device(device: int, action: Callable[[], None]) -> None:
 
 def _wait_for_gpus() -> None:
     for device in _devices_in_use():
-        _on_device(device, torch.cuda.synchronize)
+        event("window wait").push()  # so that a report does not take it for the program's
+        try:
+            _on_device(device, torch.cuda.synchronize)
+        finally:
+            _core.pop(DOMAIN)
 
 
 class Recorder(Protocol):

@@ -39,7 +39,14 @@ _FINGERPRINT_BYTES = 1 << 20
 
 # Parsing torch's headers takes most of the time, so the sources compile as two units.
 _UNITS = (
-    ("autograd/call_table", "autograd/thread_calls", "autograd/backward", "autograd/markers"),
+    (
+        "autograd/call_table",
+        "autograd/thread_calls",
+        "autograd/backward",
+        "autograd/markers",
+        "autograd/memory",
+        "autograd/signatures",
+    ),
     ("autograd/operators", "autograd/collectives", "autograd/profiler", "python/autograd_module"),
 )
 

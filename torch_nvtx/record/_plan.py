@@ -28,6 +28,8 @@ class Plan:
     max_depth: int | None = None
     shapes: bool = False
     ops: bool = False
+    flops: bool = False
+    memory: bool = False
     records_graph_captures: bool = False  # also those before the window
     trace_folder: str | None = None  # set for the torch back end alone
     capture: bool = False

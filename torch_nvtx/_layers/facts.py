@@ -1,0 +1,53 @@
+"""What a report says about a layer besides its figures: its size, and where it is written."""
+
+import inspect
+import linecache
+import sys
+from functools import lru_cache
+from pathlib import Path
+from types import CodeType
+
+import torch
+from torch import nn
+
+from . import modules
+
+_MOST_DECORATOR_LINES = 30
+
+
+def parameter_count(module: nn.Module) -> int | None:
+    """None for a lazy module that has not run yet."""
+    weights = modules.parameters(module)
+    if any(issubclass(type(weight), nn.UninitializedParameter) for weight in weights):
+        return None
+    with torch._C.DisableTorchFunction():
+        return sum(map(torch.Tensor.numel, weights))
+
+
+def _relative(path: Path) -> Path:
+    """To its package's folder or the working one, so that a report shows no home folder."""
+    libraries = [Path(entry) for entry in sys.path if str(entry).endswith("-packages")]
+    folders = (folder for folder in (*libraries, Path.cwd()) if path.is_relative_to(folder))
+    folder = next(folders, None)
+    return (
+        Path(path.name) if folder is None or folder == folder.parent else path.relative_to(folder)
+    )
+
+
+@lru_cache(maxsize=4096)
+def _place_of(code: CodeType, file: str) -> str:
+    lines = range(code.co_firstlineno, code.co_firstlineno + _MOST_DECORATOR_LINES)
+    is_decorated = linecache.getline(file, lines[0]).lstrip().startswith("@")
+    definitions = (n for n in lines if linecache.getline(file, n).lstrip().startswith("def "))
+    line = next(definitions, lines[0]) if is_decorated else lines[0]
+    return f"{_relative(Path(file).absolute())}:{line}"
+
+
+def source_of(kind: type) -> str | None:
+    """The file and line of its `def forward`."""
+    bases = (base for base in kind.__mro__ if base is not nn.Module)
+    forward = next((vars(base)["forward"] for base in bases if "forward" in vars(base)), None)
+    if not inspect.isfunction(forward):
+        return None
+    code = getattr(inspect.unwrap(forward), "__code__", None)
+    return _place_of(code, code.co_filename) if isinstance(code, CodeType) else None
