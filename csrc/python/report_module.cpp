@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -95,9 +96,13 @@ class Matcher {
 
   void add_launches(const py::list& rows) {
     for (const py::handle row : rows) {
-      const Fields fields(row, 3);
+      const Fields fields(row, 5);
       if (const auto correlation = fields.number(1)) {
         timeline_.add_launch(fields.id(0), *correlation, fields.or_zero(2));
+      }
+      if (const std::string_view name = text(fields, 4); !name.empty()) {
+        timeline_.add_wait(fields.id(0), fields.or_zero(1), fields.or_zero(2), fields.or_zero(3),
+                           name);
       }
     }
   }
@@ -126,6 +131,17 @@ class Matcher {
 
   std::unique_ptr<TraceReader> begin_trace(bool from_recorder) {
     return from_recorder ? read_recorder_trace(timeline_) : read_torch_trace(timeline_);
+  }
+
+  // `price` gets a signature, and returns the fields of its Cost.
+  void price_operations(const py::function& price) {
+    for (auto& [signature, cost] : timeline_.costs) {
+      const auto [status, flops, type, bytes, name] =
+          price(py::bytes(timeline_.strings[signature]))
+              .cast<std::tuple<int, double, std::size_t, std::int64_t, std::string>>();
+      cost = {static_cast<Cost::Status>(status), flops, type, bytes,
+              timeline_.strings.intern(name)};
+    }
   }
 
   py::list finish() {
@@ -204,6 +220,7 @@ PYBIND11_MODULE(_match, module) {
       .def("add_graph_nodes", &Matcher::add_graph_nodes)
       .def("add_work", &Matcher::add_work)
       .def("begin_trace", &Matcher::begin_trace, py::keep_alive<0, 1>())
+      .def("price_operations", &Matcher::price_operations)
       .def("finish", &Matcher::finish)
       .def("match", &Matcher::match);
 }

@@ -18,6 +18,10 @@ using namespace pybind11::literals;
 namespace torch_nvtx::report {
 namespace {
 
+std::optional<Index> if_any(Index index) {
+  return index != kNone ? std::optional(index) : std::nullopt;
+}
+
 class Describer {
  public:
   Describer(const Timeline& timeline, const Coverage& coverage, const Attribution& found)
@@ -46,17 +50,24 @@ class Describer {
         cells[py::int_(index)] = described;
       }
     }
+    Causes model;
+    for (const auto& [each, causes] : found_.causes.of_model) {
+      if (kind == kNone || kind == each) {
+        model.add(causes);
+      }
+    }
     const Timing timing = stopwatch_.measure(kind);
     py::list devices;
     for (const DeviceTime& device : timing.devices) {
       devices.append(py::make_tuple(device.id, device.busy, timing.watched - device.busy,
-                                    device.copying, device.streams));
+                                    device.copying, device.streams, device.communicating));
     }
     return py::dict("cells"_a = cells, "everything"_a = cell(found_.everything, kind),
                     "unattributed"_a = cell(found_.unattributed, kind), "step_ns"_a = timing.steps,
                     "wall"_a = timing.wall, "idle"_a = timing.idle,
                     "idle_for_data"_a = timing.idle_for_data,
-                    "idle_for_launches"_a = timing.idle_for_launches, "devices"_a = devices);
+                    "idle_for_launches"_a = timing.idle_for_launches, "devices"_a = devices,
+                    "model"_a = describe(model), "memory"_a = memory(kind));
   }
 
  private:
@@ -78,7 +89,28 @@ class Describer {
   py::tuple describe(const Cell& cell, std::size_t steps) {
     return py::make_tuple(cell.calls, describe(cell.cpu, steps), describe(cell.gpu, steps),
                           cell.gpu_ops, top(cell.kernels), top(cell.own_kernels), cell.gpu_copies,
-                          cell.gpu_own_by_engine);
+                          cell.gpu_own_by_engine, describe(cell.causes));
+  }
+
+  static py::tuple describe(const Causes& causes) {
+    return py::make_tuple(causes.flops, causes.has_unreadable_flops, causes.has_own_uncounted,
+                          causes.has_unknown_bytes ? std::nullopt : std::optional(causes.bytes),
+                          causes.waits, causes.waiting, causes.idle, causes.own_idle_for_launches,
+                          causes.own_idle_after_waits, causes.memory_kept, causes.memory_peak);
+  }
+
+  py::object memory(Index kind) {
+    const auto peak = find_peak(coverage_.memory, found_.causes.memory_places, kind);
+    if (!peak) {
+      return py::none();
+    }
+    py::list levels;
+    for (const auto& [time, bytes, row] : peak->levels) {
+      levels.append(py::make_tuple(time, bytes, if_any(row)));
+    }
+    return py::dict("peak"_a = peak->bytes, "refused"_a = peak->refused,
+                    "row"_a = if_any(peak->row), "held"_a = peak->held, "by_row"_a = peak->by_row,
+                    "levels"_a = levels);
   }
 
   static py::tuple describe(const Measure& measure, std::size_t steps) {
@@ -122,9 +154,9 @@ py::dict match_rank(const Timeline& timeline, const std::vector<Index>& processe
 
   py::list rows;
   for (const Row& row : found.tree.rows) {
-    const auto parent = row.parent == kNone ? std::nullopt : std::optional(row.parent);
-    rows.append(py::make_tuple(parent, describer.text(row.domain), describer.text(row.name),
-                               row.role == Role::kPlain));
+    const py::object shapes = row.shapes != kNone ? describer.text(row.shapes) : py::none();
+    rows.append(py::make_tuple(if_any(row.parent), describer.text(row.domain),
+                               describer.text(row.name), row.role == Role::kPlain, shapes));
   }
   const py::dict all = describer.figures(kNone);
   py::list kinds;
@@ -133,6 +165,13 @@ py::dict match_rank(const Timeline& timeline, const std::vector<Index>& processe
     kinds.append(py::make_tuple(describer.text(kind.name), kind.is_found, kind.has_backward,
                                 coverage.kinds.size() > 1 ? describer.figures(index) : all));
   }
+  py::list uncounted;
+  for (const auto& [name, time] : found.causes.uncounted) {
+    uncounted.append(py::make_tuple(describer.text(name), time));
+  }
+  const auto has_waits = [&timeline](Index process) {
+    return timeline.processes[process].details.has_names_of_calls;
+  };
   const LeftOut& left_out = coverage.left_out;
   Measure gpu_left_out;
   for (const Work& work : left_out.work) {
@@ -144,7 +183,10 @@ py::dict match_rank(const Timeline& timeline, const std::vector<Index>& processe
                   "has_unmapped_nodes"_a = found.has_unmapped_nodes,
                   "unclosed_ranges"_a = left_out.unclosed_ranges,
                   "ranges_outside_window"_a = left_out.ranges_outside_window,
-                  "gpu_left_out"_a = gpu_left_out.total());
+                  "gpu_left_out"_a = gpu_left_out.total(), "uncounted"_a = uncounted,
+                  "has_operations"_a = coverage.has_operations,
+                  "has_waits"_a = std::any_of(processes.begin(), processes.end(), has_waits),
+                  "is_out_of_memory"_a = ends_out_of_memory(coverage.memory));
 }
 
 }  // namespace torch_nvtx::report

@@ -83,6 +83,9 @@ class TorchTrace final : public TraceReader {
       }
       return;
     }
+    if (type == "i") {
+      add_memory_event(event);
+    }
     if (type != "X") {
       return;
     }
@@ -167,6 +170,12 @@ class TorchTrace final : public TraceReader {
       range.number = sequence.value_or(-1) >= 0 ? sequence : std::nullopt;
       range.in_backward = arguments.whole(forward_thread_).value_or(0) != 0;
       has_engine_events_ |= is_engine;
+      if (arguments.find(sizes_) != nullptr && range.closed &&
+          name.find("::") != std::string_view::npos &&
+          name.find("autograd::") == std::string_view::npos) {
+        timeline().add_operation(thread_of(event), range.start, range.end,
+                                 signature_of(name, arguments), false);
+      }
     }
   }
 
@@ -205,9 +214,68 @@ class TorchTrace final : public TraceReader {
     timeline().add_range(event);
   }
 
+  // In the form of our own, which nvtx/format.h describes.
+  [[nodiscard]] std::string signature_of(std::string_view name, const JsonObject& arguments) const {
+    const auto item = [](PyObject* list, Py_ssize_t index) {
+      const bool is_there = list != nullptr && PyList_Check(list) && index < PyList_GET_SIZE(list);
+      return is_there ? PyList_GET_ITEM(list, index) : nullptr;
+    };
+    const auto text_at = [&](const Key& key, Py_ssize_t index) {
+      PyObject* value = item(arguments.find(key), index);
+      return value != nullptr && PyUnicode_Check(value) ? JsonObject::to_text(value) : "";
+    };
+    const auto append_sizes = [&item](std::string& text, PyObject* sizes) {
+      text += '[';
+      for (Py_ssize_t at = 0; item(sizes, at) != nullptr; ++at) {
+        const auto size = JsonObject::to_whole(item(sizes, at));
+        text.append(at > 0 ? "," : "").append(size ? std::to_string(*size) : "?");
+      }
+      text += ']';
+    };
+    std::string text(name);
+    for (Py_ssize_t index = 0; PyObject* sizes = item(arguments.find(sizes_), index); ++index) {
+      const std::string_view type = text_at(types_, index);
+      text += index == 0 ? ' ' : ';';
+      if (type == "TensorList") {
+        text += '[';
+        for (Py_ssize_t at = 0; item(sizes, at) != nullptr; ++at) {
+          append_sizes(text.append(at > 0 ? ",Tensor" : "Tensor"), item(sizes, at));
+        }
+        text += ']';
+      } else if (type.empty() || starts_with(type, "Scalar") || type == "GenericList") {
+        text += text_at(values_, index);
+      } else {
+        append_sizes(text.append(type), sizes);
+      }
+    }
+    return text;
+  }
+
+  void add_memory_event(const JsonObject& event) {
+    const std::string_view name = event.text_or_empty(name_);
+    if (name != "[memory]" && name != "[OutOfMemory]") {
+      return;
+    }
+    const JsonObject arguments = event.object(arguments_);
+    const auto bytes = arguments.whole(bytes_);
+    const auto total = arguments.whole(total_);
+    const bool is_cpu = arguments.whole(device_type_).value_or(0) == 0;
+    if (bytes && total) {
+      timeline().add_memory_event(
+          thread_of(event),
+          {event.microseconds(time_), 0,
+           name == "[memory]" ? MemoryEvent::kChange : MemoryEvent::kOutOfMemory,
+           is_cpu ? -1 : arguments.whole(device_id_).value_or(0),
+           static_cast<std::uint64_t>(arguments.whole(address_).value_or(0)), *bytes, *total});
+    }
+  }
+
   void add_runtime_call(const JsonObject& event) {
     if (const auto correlation = event.object(arguments_).whole(correlation_)) {
       timeline().add_launch(thread_of(event), *correlation, event.microseconds(time_));
+      const Time start = event.microseconds(time_);
+      timeline().add_wait(thread_of(event), *correlation, start,
+                          start + event.microseconds(duration_), event.text(name_));
       first_launch_ = has_launches_ ? std::min(first_launch_, *correlation) : *correlation;
       has_launches_ = true;
     }
@@ -275,6 +343,9 @@ class TorchTrace final : public TraceReader {
   Key type_{"ph"}, process_{"pid"}, thread_{"tid"}, time_{"ts"}, duration_{"dur"};
   Key category_{"cat"}, name_{"name"}, arguments_{"args"}, finished_{"finished"};
   Key sequence_{"Sequence number"}, forward_thread_{"Fwd thread id"};
+  Key sizes_{"Input Dims"}, types_{"Input type"}, values_{"Concrete Inputs"};
+  Key bytes_{"Bytes"}, total_{"Total Allocated"}, address_{"Addr"};
+  Key device_type_{"Device Type"}, device_id_{"Device Id"};
   Key correlation_{"correlation"}, device_{"device"}, stream_{"stream"};
 
   std::map<std::string, std::uint64_t> threads_;

@@ -1,10 +1,8 @@
 #include "report/attribute.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <string>
-#include <string_view>
 #include <tuple>
 #include <unordered_map>
 #include <utility>
@@ -15,16 +13,6 @@
 
 namespace torch_nvtx::report {
 namespace {
-
-// Those of NCCL and RCCL, and of libraries that move data between GPUs with kernels of their own.
-bool is_collective(std::string_view kernel) {
-  constexpr std::array<std::string_view, 8> kMarks{
-      "nccl",     "rccl",      "nvshmem",     "cross_device_reduce",
-      "multimem", "_shot_all", "userbuffers", "deep_ep::"};
-  return std::any_of(kMarks.begin(), kMarks.end(), [kernel](std::string_view mark) {
-    return kernel.find(mark) != std::string_view::npos;
-  });
-}
 
 Phase phase_of(const Range& paired) {
   if (paired.role == Role::kGradient) {
@@ -40,7 +28,9 @@ class Sweep {
       : timeline_(timeline),
         coverage_(coverage),
         operators_(operators),
-        placed_(coverage.ranges.size()) {
+        placed_(coverage.ranges.size()),
+        kernel_kinds_(timeline.strings),
+        causes_(timeline, coverage, result_.tree) {
     std::unordered_map<Index, std::vector<Span>> busy;
     std::unordered_map<Index, std::vector<Span>> nodes;  // which stand in for gradient ranges
     for (const Range& range : coverage.ranges) {
@@ -64,18 +54,28 @@ class Sweep {
   Attribution run() {
     const auto& ranges = coverage_.ranges;
     Index next = 0;
-    for (const Work& work : coverage_.work) {
-      for (; next < ranges.size() && ranges[next].start <= work.launch.time; ++next) {
+    auto point = coverage_.points.begin();
+    const auto enter_until = [&](Time time) {
+      for (; next < ranges.size() && ranges[next].start <= time; ++next) {
         enter(next);
       }
+    };
+    const auto reach = [&](Time time) {
+      for (; point != coverage_.points.end() && point->time <= time; ++point) {
+        enter_until(point->time);
+        causes_.on_point(*point, ranges_around(point->thread, point->time));
+      }
+      enter_until(time);
+    };
+    for (const Work& work : coverage_.work) {
+      reach(work.launch.time);
       launch(work);
     }
-    for (; next < ranges.size(); ++next) {
-      enter(next);
-    }
+    reach(kLatest);
     for (const auto& [thread, state] : threads_) {
       advance(thread, kLatest);
     }
+    result_.causes = std::move(causes_.found);
     return std::move(result_);
   }
 
@@ -115,6 +115,9 @@ class Sweep {
     Measure& cpu = state.open.back().cell->cpu;
     cpu.own += span.end - span.start - waited;
     cpu.own_communication += communication;
+    if (communication == 0 && 2 * waited < span.end - span.start) {
+      causes_.on_own_time(state.open.back(), span);
+    }
     for (const Open& open : state.open) {
       if (communication > 0 && open.paused_until < span.end) {
         open.cell->cpu.communication += communication;
@@ -244,6 +247,7 @@ class Sweep {
           !result_.tree.is_above(open.row, recompute.row)) {
         open.paused_until = recompute.end;
         open.cell->cpu.add(recompute.start - recompute.end, coverage_.step_of(open.part));
+        causes_.on_pause(open, {recompute.start, recompute.end});
       }
     }
   }
@@ -277,7 +281,7 @@ class Sweep {
                        std::to_string(2 * kMaxNesting));
     }
     open.cell->cpu.add(open.end - open.start, coverage_.step_of(open.part));
-    state.open.push_back(open);
+    causes_.on_open(state.open.emplace_back(open));
   }
 
   // The cells that a replayed kernel had at capture, below those that are open now.
@@ -321,18 +325,33 @@ class Sweep {
     return replayed_;
   }
 
-  bool has_collective_name(const Work& work) {
-    const auto [known, is_new] = is_collective_.try_emplace(work.name);
-    if (is_new) {
-      known->second = is_collective(timeline_.strings[work.name]);
+  // The result holds until the next call.
+  Around& ranges_around(Index thread, Time time) {
+    around_.ranges.clear();
+    around_.innermost = nullptr;
+    if (thread == kNone) {
+      return around_;
     }
-    return known->second;
+    const Open*& innermost = around_.innermost;
+    const ThreadState& state = advance(thread, time);
+    for_each_caller_range(thread, time, [&](const Open& open) {
+      around_.ranges.push_back(&open);
+      innermost = innermost == nullptr || open.start >= innermost->start ? &open : innermost;
+    });
+    for (const Open& open : state.open) {
+      if (open.paused_until < time) {
+        around_.ranges.push_back(&open);
+      }
+      innermost = &open;
+    }
+    return around_;
   }
 
   void launch(const Work& work) {
     const auto [time, thread] = work.launch;
     const Time duration = work.end - work.start;
-    bool communicates = has_collective_name(work);
+    const KernelKind& kernel_kind = kernel_kinds_.of(work);
+    bool communicates = kernel_kind.is_collective;
     const auto add_kernel = [&](Kernels& kernels) {
       Kernel& kernel = kernels[work.name];
       ++kernel.calls;
@@ -346,25 +365,18 @@ class Sweep {
       add_kernel(cell.kernels);
     };
 
-    const Open* innermost = nullptr;
+    Around& around = ranges_around(thread, time);
     if (thread != kNone) {
-      const ThreadState& state = advance(thread, time);
-      communicates |= state.communicating_until >= time;
-      for_each_caller_range(thread, time, [&](const Open& open) {
-        count_in(*open.cell);
-        innermost = innermost == nullptr || open.start >= innermost->start ? &open : innermost;
-      });
-      for (const Open& open : state.open) {
-        if (open.paused_until < time) {
-          count_in(*open.cell);
-        }
-        innermost = &open;
+      communicates |= threads_[thread].communicating_until >= time;
+      for (const Open& open : replayed(work, threads_[thread], around.innermost)) {
+        around.innermost = around.ranges.emplace_back(&open);
       }
-      for (const Open& open : replayed(work, state, innermost)) {
-        count_in(*open.cell);
-        innermost = &open;
-      }
+      causes_.on_launch(work, kernel_kind, around);
     }
+    for (const Open* open : around.ranges) {
+      count_in(*open->cell);
+    }
+    const Open* innermost = around.innermost;
     const Index kind = coverage_.kind_of(innermost != nullptr ? innermost->part : work.part);
     count_in(result_.everything[kind]);
     if (innermost == nullptr) {
@@ -389,8 +401,10 @@ class Sweep {
   std::unordered_map<Index, ProcessState> processes_;
   std::vector<Open> replayed_;
   std::map<std::tuple<Index, Phase, std::uint64_t>, Time> last_replay_;  // of each captured call
-  std::unordered_map<Index, bool> is_collective_;                        // by the kernel's name
+  Around around_;
+  KernelKinds kernel_kinds_;
   Attribution result_;
+  CauseBook causes_;
 };
 
 }  // namespace

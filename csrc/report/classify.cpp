@@ -13,7 +13,8 @@ Role loop_role(const std::string& name, bool has_index) {
   if (name == format::kCaptureRange) {
     return Role::kWindow;
   }
-  if (name == format::kEpochRange || name == format::kRecordingRange) {
+  if (name == format::kEpochRange || name == format::kRecordingRange ||
+      name == format::kOwnWaitRange) {
     return Role::kNoRow;
   }
   if (name == format::kCommunicationRange) {

@@ -8,6 +8,7 @@
 
 #include "nvtx/format.h"
 #include "report/classify.h"
+#include "report/memory.h"
 #include "report/step_map.h"
 #include "report/steps.h"
 
@@ -70,7 +71,18 @@ class CoverageChooser {
       find_crossing_names(timeline_.processes[index]);
       add_ranges(index);
       add_work(index);
+      coverage_.has_operations |= !timeline_.processes[index].details.operations.empty();
+      for (const Point& point : points_of(timeline_, timeline_.processes[index])) {
+        add_point(point);
+      }
     }
+    coverage_.memory = memory_events_of(timeline_, processes_);
+    for (std::size_t index = 0; index < coverage_.memory.size(); ++index) {
+      const MemoryEvent& event = coverage_.memory[index];
+      add_point({event.time, event.thread, Point::kMemory, 0, static_cast<std::int64_t>(index)});
+    }
+    sort_unless_sorted(coverage_.points,
+                       [](const Point& a, const Point& b) { return a.time < b.time; });
     auto& ranges = coverage_.ranges;
     drop_irregular_pieces();
     sort_unless_sorted(ranges, comes_first);
@@ -277,6 +289,13 @@ class CoverageChooser {
         keep(range, {span.start, end}, step->part).is_continued = std::exchange(is_continued, true);
       }
       span.start = std::max(span.start, end);
+    }
+  }
+
+  void add_point(const Point& point) {
+    const StepMap& map = map_for(timeline_.threads[point.thread].process, point.thread);
+    if (window_.contains(point.time) && !map.is_left_out(point.time)) {
+      coverage_.points.emplace_back(point).part = part_at(map, point.time);
     }
   }
 

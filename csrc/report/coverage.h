@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "report/points.h"
 #include "report/spans.h"
 #include "report/timeline.h"
 
@@ -33,8 +34,11 @@ struct CoveredPart {
 };
 
 struct Coverage {
-  std::vector<Range> ranges;  // in the order that they open
-  std::vector<Work> work;     // in the order of launch
+  std::vector<Range> ranges;        // in the order that they open
+  std::vector<Work> work;           // in the order of launch
+  std::vector<Point> points;        // in order
+  std::vector<MemoryEvent> memory;  // all of one device's, also those that are not covered
+  bool has_operations = false;
   std::vector<StepKind> kinds;
   std::vector<CoveredPart> parts;  // of the complete steps
   Index steps = 0;

@@ -22,6 +22,7 @@ struct Open {
   bool is_gradient = false;
   bool is_in_paired = false;      // it is a paired range, or lies in one
   Time paused_until = kEarliest;  // while another layer is recomputed inside it
+  std::int64_t memory_on_entry = 0;
 };
 
 struct ThreadState {

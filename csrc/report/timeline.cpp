@@ -1,6 +1,7 @@
 #include "report/timeline.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "nvtx/format.h"
 #include "report/operator_label.h"
@@ -17,6 +18,20 @@ bool is_time(Time time) { return time > kEarliest && time < kLatest; }
 
 bool is_span(Time start, Time end) {
   return is_time(start) && is_time(end) && start <= end && end - start < kLongestSpan;
+}
+
+constexpr std::int64_t kMostBytes = std::int64_t{1} << 44U;
+
+// The words of the text that are numbers.
+std::vector<std::int64_t> numbers_in(std::string_view text) {
+  std::vector<std::int64_t> numbers;
+  for (std::size_t at = 0; at < text.size(); at = std::min(text.find(' ', at), text.size()) + 1) {
+    std::int64_t number = 0;
+    if (std::from_chars(text.data() + at, text.data() + text.size(), number).ec == std::errc()) {
+      numbers.push_back(number);
+    }
+  }
+  return numbers;
 }
 
 // A node with no record gets a capture with no ranges.
@@ -113,6 +128,11 @@ void Timeline::add_range(const Event& event) {
   Range range = make_range(event.thread, event.start, event.end);
   Process& process = processes[threads[range.thread].process];
   range.domain = domain_of(process, event.domain);
+  if (strings[range.domain] == format::kOperatorDomain && event.category == 0 &&
+      event.text.find("::") != std::string_view::npos) {
+    add_operation(event.thread, range.start, range.end, event.text, true);
+    return;
+  }
   range.category = event.category;
   range.number = event.payload;
   std::string_view name = event.text;
@@ -130,12 +150,74 @@ void Timeline::add_range(const Event& event) {
 void Timeline::add_mark(const Event& event) {
   const Index thread = thread_of(event.thread);
   Process& process = processes[threads[thread].process];
-  if (strings[domain_of(process, event.domain)] == format::kLoopDomain && is_time(event.start)) {
+  const std::string& domain = strings[domain_of(process, event.domain)];
+  if (!is_time(event.start)) {
+    return;
+  }
+  if (domain == format::kMemoryDomain) {
+    add_memory_mark(event);
+  } else if (domain == format::kOperatorDomain) {
+    const auto numbers = numbers_in(event.text);
+    process.details.bytes.push_back({event.start, thread, numbers.empty() ? -1 : numbers[0]});
+  } else if (domain == format::kForwardDomain && starts_with(event.text, "sizes = ")) {
+    process.details.shapes.push_back({event.start, thread, strings.intern(event.text)});
+  } else if (domain == format::kLoopDomain) {
     const std::string_view prefix = format::kKindMark;
     const Index kind =
         starts_with(event.text, prefix) ? strings.intern(event.text.substr(prefix.size())) : kNone;
     process.marks.push_back(
         {event.start, thread, strings.intern(event.text), kind, event.payload.value_or(0)});
+  }
+}
+
+void Timeline::add_memory_mark(const Event& event) {
+  const auto numbers = numbers_in(event.text);
+  const auto add = [&](MemoryEvent::Kind kind, std::int64_t address, std::int64_t bytes,
+                       std::int64_t total) {
+    add_memory_event(event.thread, {event.start, 0, kind, numbers[0],
+                                    static_cast<std::uint64_t>(address), bytes, total});
+  };
+  if (starts_with(event.text, "holds ")) {
+    for (std::size_t at = 2; at + 1 < numbers.size(); at += 2) {
+      add(MemoryEvent::kHeld, numbers[at], numbers[at + 1], numbers[1]);
+    }
+  } else if (starts_with(event.text, "oom ") && numbers.size() == 3) {
+    add(MemoryEvent::kOutOfMemory, 0, numbers[1], numbers[2]);
+  } else if (numbers.size() == 4) {
+    add(MemoryEvent::kChange, numbers[1], numbers[2], numbers[3]);
+  }
+}
+
+void Timeline::add_memory_event(std::uint64_t thread, MemoryEvent event) {
+  // A request that fails may be of any size.
+  const auto is_size = [](std::int64_t bytes) { return -kMostBytes < bytes && bytes < kMostBytes; };
+  if ((is_size(event.bytes) || event.kind == MemoryEvent::kOutOfMemory) && is_size(event.total)) {
+    event.thread = thread_of(thread);
+    processes[threads[event.thread].process].details.memory.push_back(event);
+  }
+}
+
+void Timeline::add_operation(std::uint64_t thread, Time start, Time end, std::string_view signature,
+                             bool has_byte_marks) {
+  if (is_span(start, end)) {
+    const Index index = thread_of(thread);
+    const Index text = strings.intern(signature);
+    costs.try_emplace(text);
+    processes[threads[index].process].details.operations.push_back(
+        {start, end, index, text, has_byte_marks});
+  }
+}
+
+void Timeline::add_wait(std::uint64_t thread, std::int64_t correlation, Time start, Time end,
+                        std::string_view name) {
+  const auto has = [name](std::string_view part) { return name.find(part) != name.npos; };
+  const Index index = thread_of(thread);
+  Details& details = processes[threads[index].process].details;
+  details.has_names_of_calls = true;
+  if ((has("Synchronize") || has("Memcpy")) && is_span(start, end)) {
+    const auto copy = has("Async") ? Wait::kAsyncCopy : Wait::kBlockingCopy;
+    details.waits.push_back(
+        {start, end, index, correlation, has("Memcpy") ? copy : Wait::kSynchronize});
   }
 }
 
@@ -172,6 +254,7 @@ void Timeline::add_work(std::uint64_t process, std::optional<std::int64_t> corre
   work.launch = launch != owner.launches.end()
                     ? launch->second
                     : Launch{is_from_before ? kEarliest : work.start, kNone};
+  work.correlation = correlation.value_or(0);
   work.capture = graph_node.value_or(0) != 0 ? capture_of(owner, graph_node) : kNone;
   owner.work.push_back(work);
 }

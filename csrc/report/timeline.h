@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <limits>
 #include <map>
 #include <optional>
 #include <stdexcept>
@@ -13,15 +12,10 @@
 #include <utility>
 #include <vector>
 
+#include "report/details.h"
+#include "report/units.h"
+
 namespace torch_nvtx::report {
-
-using Time = std::int64_t;  // nanoseconds
-using Index = std::uint32_t;
-
-inline constexpr Index kNone = std::numeric_limits<Index>::max();
-// Times stay within these two, so that a difference cannot overflow.
-inline constexpr Time kLatest = std::numeric_limits<Time>::max() / 4;
-inline constexpr Time kEarliest = -kLatest;
 
 // The profile is past a stated limit, or holds what no profiler writes.
 struct BadProfile : std::runtime_error {
@@ -93,6 +87,7 @@ struct Work {
   Launch launch;
   Index capture = kNone;  // in its process, if it is a node of a replayed graph
   Index part = kNone;     // of a step, once the coverage has been chosen
+  std::int64_t correlation = 0;
   std::int64_t device = 0;
   std::int64_t stream = 0;
   bool is_copy = false;  // or a memset
@@ -125,6 +120,7 @@ struct Process {
   std::vector<Range> ranges;
   std::vector<Mark> marks;  // only those of the torch_nvtx domain
   std::vector<Work> work;
+  Details details;
   std::vector<Capture> captures;
   std::unordered_map<std::int64_t, GraphNode> graph_nodes;
   std::vector<Index> threads;
@@ -159,6 +155,12 @@ class Timeline {
   void add_range(const Range& range);
   void add_mark(const Event& event);
   void add_launch(std::uint64_t thread, std::int64_t correlation, Time time);
+  // Ignores a call of the runtime whose name shows that it never waits.
+  void add_wait(std::uint64_t thread, std::int64_t correlation, Time start, Time end,
+                std::string_view name);
+  void add_operation(std::uint64_t thread, Time start, Time end, std::string_view signature,
+                     bool has_byte_marks);
+  void add_memory_event(std::uint64_t thread, MemoryEvent event);
   void add_graph_node(std::uint64_t thread, Time time, std::int64_t node,
                       std::optional<std::int64_t> original);
   // `is_from_before` says that it was launched before the recording began.
@@ -168,8 +170,10 @@ class Timeline {
   Strings strings;
   std::vector<Thread> threads;
   std::deque<Process> processes;
+  std::unordered_map<Index, Cost> costs;  // by signature
 
  private:
+  void add_memory_mark(const Event& event);
   Index process_of(std::uint64_t thread);
   Index thread_of(std::uint64_t thread);
   Index domain_of(Process& process, std::int64_t domain);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "nvtx/format.h"
+#include "report/kernel_kinds.h"
 #include "report/operator_label.h"
 #include "report/steps.h"
 
@@ -34,6 +35,17 @@ Time overlap(const Spans& a, const Spans& b) {
 
 }  // namespace
 
+Spans data_waits(const Timeline& timeline, const Coverage& coverage) {
+  std::vector<Span> waits;
+  for (const Range& range : coverage.ranges) {
+    if (range.role == Role::kPlain && timeline.threads[range.thread].is_caller &&
+        is_data_wait(range, timeline.strings)) {
+      waits.push_back({range.start, range.end});
+    }
+  }
+  return Spans(std::move(waits));
+}
+
 Stopwatch::Stopwatch(const Timeline& timeline, const Coverage& coverage) : coverage_(coverage) {
   widen(working_, coverage.work);
   everything_ = working_;
@@ -41,17 +53,12 @@ Stopwatch::Stopwatch(const Timeline& timeline, const Coverage& coverage) : cover
   find_step_spans(timeline);
   find_gaps();
 
-  std::vector<Span> waits;
-  for (const Range& range : coverage.ranges) {
-    if (timeline.threads[range.thread].is_caller && is_data_wait(range, timeline.strings)) {
-      waits.push_back({range.start, range.end});
-    }
-  }
-  data_waits_ = Spans(std::move(waits));
-
+  data_waits_ = data_waits(timeline, coverage);
+  KernelKinds kinds(timeline.strings);
   struct Lists {
     std::vector<Span> all;
     std::vector<Span> kernels;
+    std::vector<Span> no_collectives;
     std::set<std::int64_t> streams;
   };
   std::map<std::int64_t, Lists> lists;
@@ -62,10 +69,13 @@ Stopwatch::Stopwatch(const Timeline& timeline, const Coverage& coverage) : cover
     if (!work.is_copy) {
       device.kernels.push_back({work.start, work.end});
     }
+    if (!kinds.of(work).is_collective) {
+      device.no_collectives.push_back({work.start, work.end});
+    }
   }
   for (auto& [id, device] : lists) {
     devices_[id] = {Spans(std::move(device.all)), Spans(std::move(device.kernels)),
-                    device.streams.size()};
+                    Spans(std::move(device.no_collectives)), device.streams.size()};
   }
 }
 
@@ -181,7 +191,8 @@ Timing Stopwatch::measure(Index kind) const {
   }
   for (const auto& [id, device] : devices_) {
     const Time busy = overlap(watched, device.busy);
-    timing.devices.push_back({id, busy, busy - overlap(watched, device.computing), device.streams});
+    timing.devices.push_back({id, busy, busy - overlap(watched, device.computing), device.streams,
+                              busy - overlap(watched, device.not_communicating)});
   }
   return timing;
 }

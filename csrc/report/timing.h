@@ -15,7 +15,10 @@ struct DeviceTime {
   Time busy;
   Time copying;  // the part of `busy` in which no kernel ran
   std::size_t streams;
+  Time communicating;  // the part in which only collectives ran
 };
+
+Spans data_waits(const Timeline& timeline, const Coverage& coverage);
 
 struct Timing {
   std::vector<Time> steps;  // how long each took
@@ -38,6 +41,7 @@ class Stopwatch {
   struct Device {
     Spans busy;
     Spans computing;
+    Spans not_communicating;
     std::size_t streams;
   };
   struct Gap {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <string>
 
 namespace torch_nvtx::report {
@@ -40,7 +41,23 @@ double Measure::deviation(std::size_t steps) const {
   return std::sqrt(squares / static_cast<double>(steps - 1));
 }
 
+void Causes::add(const Causes& other) {
+  std::transform(flops.begin(), flops.end(), other.flops.begin(), flops.begin(), std::plus<>());
+  bytes += other.bytes;
+  has_unreadable_flops |= other.has_unreadable_flops;
+  has_own_uncounted |= other.has_own_uncounted;
+  has_unknown_bytes |= other.has_unknown_bytes;
+  waits += other.waits;
+  waiting += other.waiting;
+  idle += other.idle;
+  own_idle_for_launches += other.own_idle_for_launches;
+  own_idle_after_waits += other.own_idle_after_waits;
+  memory_kept += other.memory_kept;
+  memory_peak = std::max(memory_peak, other.memory_peak);
+}
+
 void Cell::add(const Cell& other) {
+  causes.add(other.causes);
   calls += other.calls;
   gpu_ops += other.gpu_ops;
   cpu.add(other.cpu);

@@ -45,6 +45,24 @@ struct Kernel {
 
 using Kernels = std::unordered_map<Index, Kernel>;  // by name
 
+// Why a cell took its time. What is not called own includes the ranges inside.
+struct Causes {
+  std::array<double, kNumberTypes> flops{};
+  double bytes = 0;
+  bool has_unreadable_flops = false;
+  bool has_own_uncounted = false;
+  bool has_unknown_bytes = false;
+  std::uint64_t waits = 0;
+  Time waiting = 0;
+  Time idle = 0;
+  Time own_idle_for_launches = 0;
+  Time own_idle_after_waits = 0;
+  std::int64_t memory_kept = 0;
+  std::int64_t memory_peak = 0;
+
+  void add(const Causes& other);
+};
+
 struct Cell {
   std::uint64_t calls = 0;
   std::uint64_t gpu_ops = 0;
@@ -55,6 +73,7 @@ struct Cell {
   Time gpu_own_by_engine = 0;
   Kernels kernels;
   Kernels own_kernels;
+  Causes causes;
 
   void add(const Cell& other);
 };
@@ -69,6 +88,7 @@ struct Row {
   Role role;  // of its first range
   std::size_t depth;
   std::array<CellsByKind, 3> phases;
+  Index shapes = kNone;  // the text of its first call's input sizes
 };
 
 // A parent always comes before its children.

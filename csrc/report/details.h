@@ -1,0 +1,70 @@
+// What a profile may hold besides ranges and GPU work: operators, memory, waits and input sizes.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "report/units.h"
+
+namespace torch_nvtx::report {
+
+// An operator with its arguments, as nvtx/format.h describes them.
+struct Operation {
+  Time start;
+  Time end;
+  Index thread;
+  Index signature;
+  bool has_byte_marks;  // in another's trace, its bytes follow from its signature
+};
+
+// What Python's formulas make of a signature.
+struct Cost {
+  enum Status : std::uint8_t { kFree, kLight, kCounted, kUnknown, kUnreadable };
+  Status status = kLight;
+  double flops = 0;
+  std::size_t type = 0;     // below kNumberTypes
+  std::int64_t bytes = -1;  // if they are not known
+  Index name = 0;
+};
+
+// In the order of torch_nvtx/report/_costs/operators.py.
+inline constexpr std::size_t kNumberTypes = 8;
+inline constexpr std::size_t kFloat32 = 1;
+inline constexpr std::size_t kTensorFloat32 = 2;
+
+// A call of the runtime that may keep the CPU waiting for the GPU.
+struct Wait {
+  Time start;
+  Time end;
+  Index thread;
+  std::int64_t correlation;
+  enum Kind : std::uint8_t { kSynchronize, kBlockingCopy, kAsyncCopy } kind;
+};
+
+struct MemoryEvent {
+  Time time;
+  Index thread;
+  enum Kind : std::uint8_t { kChange, kOutOfMemory, kHeld } kind;
+  std::int64_t device;  // -1 for the CPU
+  std::uint64_t address;
+  std::int64_t bytes;
+  std::int64_t total;  // for kHeld, the holder
+};
+
+// A mark with a count of bytes (-1 if unknown), or with the text of a layer's input sizes.
+struct ValueMark {
+  Time time;
+  Index thread;
+  std::int64_t value;
+};
+
+struct Details {
+  std::vector<Operation> operations;
+  std::vector<Wait> waits;
+  std::vector<MemoryEvent> memory;
+  std::vector<ValueMark> bytes;
+  std::vector<ValueMark> shapes;
+  bool has_names_of_calls = false;  // so that no waits means none
+};
+
+}  // namespace torch_nvtx::report
