@@ -23,7 +23,8 @@ _ALIASES = {
     "_ranges": ("_ranges.blocks", "Range _restore_v1 annotate range"),
     "_steps": ("_steps.manual", "Stepper capture steps"),
     "_traced": ("_compiler.traced", "TracedContext event same"),
-    "report._diff": ("report._analysis.compare", "Change Diff diff"),
+    "report._diff": ("report._analysis.compare", "Change CostChange Diff diff"),
+    "report._flops": ("report._costs.operators", "register_flops"),
     "report._read": ("report._readers.files", "read"),
     "report._render": ("report._renderers.render", "render"),
 }

@@ -199,7 +199,7 @@ def test_the_last_rank_ends_the_capture(nsys, tmp_path, second_rank):
     assert trace.marks("", "too late") == []
     ranks = report.read(profiler.output).ranks
     assert [rank.rank for rank in ranks] == [0, 1]
-    # nsys may lose the last event of a process that dies.
+    # nsys may lose the last events of a process that dies.
     assert [rank.steps for rank in ranks] in (
-        [[3, 1], [3, 2]] if second_rank == "dies" else [[3, 3]]
+        [[3, 0], [3, 1], [3, 2]] if second_rank == "dies" else [[3, 3]]
     )

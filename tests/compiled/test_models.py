@@ -100,4 +100,4 @@ def test_graphs_from_before_the_import_are_pointed_out_once(recorder):
         torch_nvtx.NvtxModule(torch_nvtx.NvtxModule(model))(torch.ones(2))
         """
     )
-    assert recorder.done.stderr.count("compiled before torch_nvtx was imported") == 1
+    assert recorder.done.stderr.count("compiled before torch_nvtx was attached") == 1

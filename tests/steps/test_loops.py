@@ -237,9 +237,17 @@ def test_a_node_may_lack_some_or_all_of_the_chosen_ranks(recorder):
 def test_a_recording_that_nsys_could_not_import_is_named(tmp_path):
     nsys = processes.script(tmp_path, "#!/bin/sh\ntouch out.qdstrm\n", "nsys")
     nsys.chmod(0o755)
-    options = "--skip", 2, "-o", "out", "true"
+    options = "--backend=nsys", "--skip", 2, "-o", "out", "true"
     done = processes.cli("profile", *options, cwd=tmp_path, code=2, TORCH_NVTX_NSYS=nsys)
     assert ("QdstrmImporter -i out.qdstrm" in done.stderr, "--skip" in done.stderr) == (True, False)
+
+
+def test_an_nsys_that_writes_no_report_is_passed_over(tmp_path):
+    text = '#!/bin/sh\nfor word; do case $word in --output=*) touch "${word#*=}.qdstrm"; esac; done'
+    (nsys := processes.script(tmp_path, text, "nsys")).chmod(0o755)
+    done = processes.cli("profile", "true", cwd=tmp_path, code=2, TORCH_NVTX_NSYS=nsys)
+    assert "leaves only a .qdstrm" in done.stderr
+    assert "profiling with nsys" not in done.stderr
 
 
 def test_python_and_cpp_have_the_same_marks():

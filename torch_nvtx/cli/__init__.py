@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from .._errors import Error
-from . import _build, _diff, _doctor, _profile, _report, _trigger
+from . import _build, _diff, _doctor, _ncu, _profile, _report, _trigger
 from ._output import say
 
 
@@ -18,7 +18,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"torch-nvtx {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (_profile, _trigger, _report, _diff, _doctor, _build):
+    for module in (_profile, _trigger, _report, _diff, _ncu, _doctor, _build):
         name = module.__name__.rpartition("._")[2]
         # An abbreviation that works today would stop working when an option is added.
         command = commands.add_parser(

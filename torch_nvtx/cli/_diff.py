@@ -45,7 +45,7 @@ def _describe(change: Change) -> str:
 def run(options: argparse.Namespace) -> int:
     paths = options.before, options.after
     _output.check_output(options, paths)
-    before, after = (_output.read([p], options.ops, options.whole, options.kind) for p in paths)
+    before, after = (_output.read([p], options) for p in paths)
     # The verdict comes from every row, so that it does not depend on which are shown.
     judged = diff(before, after)
     if options.fail_above is not None and COUNTED_DIFFERENTLY in judged.notes:

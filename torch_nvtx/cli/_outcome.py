@@ -2,12 +2,10 @@
 
 import argparse
 import shlex
-import sys
 from pathlib import Path
 
 from .._errors import EmptyProfile, Error
 from ..record._plan import JobStatus, Plan
-from ..report._renderers.render import write
 from ..report._text import counted
 from . import _output
 from ._output import say
@@ -59,9 +57,11 @@ def present(
     shortfall = _shortfall(plan, status, code)
     has_no_steps = plan.chooses_steps and (status is None or status.steps <= (plan.skip or 0))
     try:
-        report = _output.read([path], options.ops, False) if is_recorded else None
+        report = _output.read([path], options) if is_recorded else None
     except EmptyProfile:
         report = None
+    if report is not None and any(rank.memory_refused_bytes for rank in report.ranks):
+        has_no_steps = False  # the moment that memory ran out is worth a table
     ran_no_model = status is not None and not (status.steps or status.model_calls)
     if ran_no_model and any(each.is_left_out for each in statuses):
         say("no rank on this node is in --ranks, so there is no table here")
@@ -75,8 +75,7 @@ def present(
         return
     print()
     ranks = [rank.rank for rank in report.ranks if rank.rank in options.ranks]  # on this node
-    write(report, sys.stdout, "terminal", options.view, options.top, ranks)
-    sys.stdout.flush()
+    _output.print_table(report, options, ranks)
     trains = any(kind.name == "train" for kind in report.kinds)
     if status is not None and status.window_was_used_by_dry_run and not trains:
         say(

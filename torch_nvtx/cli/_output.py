@@ -2,8 +2,10 @@
 
 import argparse
 import io
+import math
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -12,6 +14,8 @@ from .._errors import Error
 from .._files import write_whole
 from ..report._analysis.views import VIEWS
 from ..report._readers.files import traces_in
+from ..report._renderers.columns import OPTIONAL
+from ..report._renderers.render import write
 from ..report._text import printable
 from ._progress import progress_bar
 
@@ -31,6 +35,41 @@ def whole_number(lowest: int) -> Callable[[str], int]:
 
 def rank_list(text: str) -> list[int]:
     return [whole_number(0)(part.strip()) for part in text.split(",")]
+
+
+def _column_list(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if unknown := [name for name in names if name not in OPTIONAL]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(OPTIONAL)}")
+    return names
+
+
+def _rate(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (rate := float(text)) < math.inf:
+            return rate
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    add_view_options(parser)
+    add = parser.add_argument
+    add(
+        "--columns",
+        type=_column_list,
+        default=[],
+        metavar="A,B",
+        help=f"more columns, among {', '.join(OPTIONAL)}",
+    )
+    add("--peak-tflops", type=_rate, metavar="X", help="the device's peak, if it is not known")
+    add("--peak-gbps", type=_rate, metavar="Y", help="its memory's")
+
+
+def print_table(
+    result: report.Report, options: argparse.Namespace, ranks: Sequence[int] = ()
+) -> None:
+    write(result, sys.stdout, "terminal", options.view, options.top, ranks, columns=options.columns)
+    sys.stdout.flush()
 
 
 def add_view_options(parser: argparse.ArgumentParser) -> None:
@@ -77,20 +116,23 @@ def check_output(options: argparse.Namespace, inputs: Sequence[Path]) -> None:
         raise Error(f"{path} exists. Choose another name, or overwrite it with --force.")
 
 
-def deliver(path: Path | None, format: str, write: Callable[[TextIO], None]) -> None:
+def deliver(path: Path | None, format: str, produce: Callable[[TextIO], None]) -> None:
     if path is None:
         if format != "terminal" and isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
-        write(sys.stdout)
+        produce(sys.stdout)
         return
     text = io.StringIO()
-    write(text)
+    produce(text)
     try:
         write_whole(path, text.getvalue().encode())
     except OSError as error:
         raise Error(f"{path}: {error.strerror}") from error
 
 
-def read(paths: Sequence[Path], ops: bool, whole: bool, kind: str | None = None) -> report.Report:
+def read(paths: Sequence[Path], options: argparse.Namespace) -> report.Report:
+    """With those of `report.read`'s options that the command has."""
+    names = ("ops", "whole", "kind", "peak_tflops", "peak_gbps")
+    given = {name: getattr(options, name) for name in names if name in options}
     with progress_bar() as progress:
-        return report.read(*paths, ops=ops, whole=whole, kind=kind, progress=progress)
+        return report.read(*paths, progress=progress, **given)

@@ -53,6 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-depth", type=whole_number(0), metavar="N", help="0 is the model alone")
     add("--ranks", type=_output.rank_list, default=[], metavar="N,N", help="annotate only these")
     add("--shapes", action="store_true", help="record the sizes of inputs")
+    add("--flops", action="store_true", help="count FLOPs and bytes; implies --shapes")
+    add("--memory", action="store_true", help="record allocations")
     add("--ops", action="store_true", help="give every operator a range too")
 
     add = parser.add_argument_group("recording").add_argument
@@ -83,11 +85,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FLAGS",
         help="more flags for `nsys profile`, as in --nsys='--cuda-graph-trace=node'",
     )
-    _output.add_view_options(parser)
+    _output.add_table_options(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
 
 
-def _checked_command(words: list[str]) -> list[str]:
+def checked_command(words: list[str]) -> list[str]:
     command = words[1:] if words[:1] == ["--"] else words
     if not command:
         raise Error("name a command, as in `torch-nvtx profile -- python train.py`")
@@ -146,7 +148,8 @@ def _plan(options: argparse.Namespace, backend: Backend, path: Path, scratch: Pa
     return Plan(
         str(scratch),
         *(options.skip, options.steps, options.step_on),
-        *(options.include, options.exclude, options.max_depth, options.shapes, options.ops),
+        *(options.include, options.exclude, options.max_depth),
+        *(options.shapes or options.flops, options.ops, options.flops, options.memory),
         records_graph_captures=backend.traces_graph_nodes and not options.on_demand,
         trace_folder=os.fspath(path.absolute()) if isinstance(backend, TorchProfiler) else None,
         capture=options.capture,
@@ -246,7 +249,7 @@ class _Run:
 
 
 def run(options: argparse.Namespace) -> int:
-    options.command = _checked_command(options.command)
+    options.command = checked_command(options.command)
     _check_steps(options)
     if _core.nvtx_is_disabled():
         raise Error("NVTX_DISABLE turns all annotation off. Unset it.")

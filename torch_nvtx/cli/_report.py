@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .nsys-rep, its SQLite export, a trace of ours or torch.profiler's, a folder "
         "of traces, or a JSON report",
     )
-    _output.add_view_options(parser)
+    _output.add_table_options(parser)
     parser.add_argument(
         "--rank", type=_output.rank_list, default=[], metavar="N,N", help="show only these ranks"
     )
@@ -33,9 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     _output.check_output(options, options.files)
-    report = _output.read(options.files, options.ops, options.whole, options.kind)
+    report = _output.read(options.files, options)
     format = _output.chosen_format(options, FORMATS)
-    shown = options.view, options.top, options.rank, options.kernels
+    shown = options.view, options.top, options.rank, options.kernels, options.columns
     _output.deliver(options.output, format, lambda out: write(report, out, format, *shown))
     if format != "terminal" or options.output:
         for note in report.notes:

@@ -1,10 +1,8 @@
 """Record a window of a job that runs under `profile --on-demand`, and print its table."""
 
 import argparse
-import sys
 
 from ..record import _triggers
-from ..report._renderers.render import write
 from . import _output
 from ._output import whole_number
 
@@ -20,11 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="give up if the job takes no step for this long (default: 20, or more for slow steps)",
     )
-    _output.add_view_options(parser)
+    _output.add_table_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     path = _triggers.ask(options.pid, options.steps, options.wait)
-    write(_output.read([path], False, False), sys.stdout, "terminal", options.view, options.top)
+    _output.print_table(_output.read([path], options), options)
     print(f"The profile is in {path}")
     return 0

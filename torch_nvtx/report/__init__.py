@@ -3,7 +3,8 @@
 from .. import _aliases
 from .._errors import Error
 from ._analysis.compare import Change, Diff, diff
-from ._model import Cell, Device, Kernel, Kind, Rank, Report, Row, Split
+from ._costs.operators import register_flops
+from ._model import Cell, Device, Finding, Kernel, Kind, Rank, Report, Row, Split
 from ._readers.files import read
 from ._renderers.render import render
 
@@ -13,6 +14,7 @@ __all__ = [
     "Device",
     "Diff",
     "Error",
+    "Finding",
     "Kernel",
     "Kind",
     "Rank",
@@ -21,6 +23,7 @@ __all__ = [
     "Split",
     "diff",
     "read",
+    "register_flops",
     "render",
 ]
 

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, final
 
 TOP_KERNELS: int
@@ -20,8 +20,17 @@ class TraceReader:
 
 _Rows = list[tuple[Any, ...]]
 
-# calls, CPU times, GPU times, GPU operations, kernels, own kernels, copies, own work of the engine
+# calls, CPU times, GPU times, GPU operations, kernels, own kernels, copies, own work of the engine,
+# causes
 MatchedCell = tuple[Any, ...]
+
+class MatchedMemory(TypedDict):
+    peak: int
+    refused: int
+    row: int | None
+    held: list[int]  # by parameters, gradients and optimizer state
+    by_row: dict[int, int]
+    levels: list[tuple[int, int, int | None]]  # time, bytes, row
 
 class Figures(TypedDict):
     cells: dict[int, tuple[MatchedCell | None, ...]]  # for each row that ran, its three phases
@@ -32,10 +41,13 @@ class Figures(TypedDict):
     idle: int
     idle_for_data: int
     idle_for_launches: int
-    devices: list[tuple[int, int, int, int, int]]  # id, busy, idle, copying, streams
+    devices: list[tuple[int, ...]]  # id, busy, idle, copying, streams, communicating
+    model: tuple[Any, ...]  # the causes of forward and backward alone
+    memory: MatchedMemory | None
 
 class MatchedRank(TypedDict):
-    rows: list[tuple[int | None, str, str, bool]]  # parent, domain, name, is a plain range
+    # parent, domain, name, is a plain range, input sizes
+    rows: list[tuple[int | None, str, str, bool, str | None]]
     all: Figures
     kinds: list[tuple[str, bool, bool, Figures]]  # name, was found, has backward
     incomplete_steps: int
@@ -44,6 +56,10 @@ class MatchedRank(TypedDict):
     unclosed_ranges: int
     ranges_outside_window: int
     gpu_left_out: int
+    uncounted: list[tuple[str, int]]
+    has_operations: bool
+    has_waits: bool
+    is_out_of_memory: bool
 
 @final
 class Matcher:
@@ -53,10 +69,11 @@ class Matcher:
     def name_autograd_thread(self, thread: int, /) -> None: ...
     # type, start, end, thread, domain, text, category, payload
     def add_events(self, rows: _Rows, /) -> None: ...
-    def add_launches(self, rows: _Rows, /) -> None: ...  # thread, correlation, time
+    def add_launches(self, rows: _Rows, /) -> None: ...  # thread, correlation, start, end, text
     def add_graph_nodes(self, rows: _Rows, /) -> None: ...  # thread, time, node, original node
     # process, correlation, start, end, text, graph node, device, stream
     def add_work(self, rows: _Rows, is_copy: bool, /) -> None: ...
+    def price_operations(self, price: Callable[[bytes], tuple[Any, ...]], /) -> None: ...
     def begin_trace(self, from_recorder: bool, /) -> TraceReader: ...
     def finish(self) -> list[tuple[int, int, int, bool]]: ...  # index, file, id, runs a model
     def match(self, processes: Sequence[int], ops: bool, whole: bool, /) -> MatchedRank: ...

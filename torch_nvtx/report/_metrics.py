@@ -6,15 +6,16 @@ from typing import Literal
 # How rows that are merged into one give its figure:
 # - "all": the sum, since the figure leaves children out.
 # - "outermost": the sum of those that lie in no other of them, since it includes children.
+# - "max": the highest.
 # - "none": it cannot be known from theirs.
-Merge = Literal["all", "outermost", "none"]
+Merge = Literal["all", "outermost", "max", "none"]
 
 
 @dataclass(frozen=True)
 class Metric:
     key: str
     title: str
-    unit: Literal["ns", "count", "fraction"]
+    unit: Literal["ns", "count", "fraction", "bytes", "text"]
     merge: Merge
 
     @property
@@ -44,7 +45,20 @@ OF_PHASE = (
     Metric("gpu_ops", "GPU operations", "count", "outermost"),
     SHARE,
 )
-LATER_OF_PHASE = (Metric("gpu_copy_ns", "Copies", "ns", "outermost"),)
+LATER_OF_PHASE = (
+    Metric("gpu_copy_ns", "Copies", "ns", "outermost"),
+    Metric("flops", "FLOPs", "count", "outermost"),
+    Metric("bytes", "Traffic", "bytes", "outermost"),
+    Metric("peak_share", "Of peak", "fraction", "none"),
+    Metric("bound", "Bound by", "text", "none"),
+    Metric("syncs", "Syncs", "count", "outermost"),
+    Metric("sync_ns", "In syncs", "ns", "outermost"),
+    Metric("gpu_idle_ns", "GPU idle", "ns", "outermost"),
+    Metric("gpu_own_idle_launch_ns", "Own idle for launches", "ns", "all"),
+    Metric("gpu_own_idle_sync_ns", "Own idle after syncs", "ns", "all"),
+    Metric("memory_kept_bytes", "Kept", "bytes", "outermost"),
+    Metric("memory_peak_bytes", "Highest rise", "bytes", "max"),
+)
 
 # The parts of a row's `split`.
 OF_SPLIT = (

@@ -11,6 +11,7 @@ Phase = Literal["forward", "recompute", "backward"]
 PHASES: tuple[Phase, ...] = ("forward", "recompute", "backward")
 
 Clock = Literal["cpu", "gpu"]
+Bound = Literal["compute", "memory", "launch"]
 
 LAYER_DOMAINS = ("Forward", "Recompute", "Gradient")
 
@@ -62,6 +63,18 @@ class Cell(Record):
     kernels: list[Kernel] = field(default_factory=list)
     own_kernels: list[Kernel] | None = None
     gpu_copy_ns: int | None = None
+    flops: int | None = None
+    flops_by_type: dict[str, float] | None = None
+    bytes: int | None = None
+    peak_share: float | None = None
+    bound: Bound | None = None
+    syncs: int | None = None
+    sync_ns: int | None = None
+    gpu_idle_ns: int | None = None
+    gpu_own_idle_launch_ns: int | None = None
+    gpu_own_idle_sync_ns: int | None = None
+    memory_kept_bytes: int | None = None
+    memory_peak_bytes: int | None = None
 
     def _time(self, clock: Clock, part: str = "") -> int:
         return getattr(self, f"{clock}{part}_ns") or 0
@@ -109,6 +122,10 @@ class Row(Record):
     slowest_rank: int | None = None
     split: Split | None = None
     is_part_of_layer: bool = False  # a library's range inside a layer
+    parameters: int | None = None
+    shapes: list[list[int] | None] | None = None
+    source: str | None = None
+    memory_at_peak_bytes: int | None = None
 
     @property
     def _split(self) -> Split:
@@ -139,6 +156,37 @@ class Device(Record):
     idle_ns: int
     copy_ns: int
     streams: int
+    comm_ns: int | None = None  # the part of `busy_ns` in which only collectives ran
+
+
+@dataclass(slots=True)
+class MemoryHolders(Record):
+    """Bytes."""
+
+    parameters: int
+    gradients: int
+    optimizer: int
+    other: int
+
+
+@dataclass(slots=True)
+class Finding(Record):
+    """`cost_ns` is summed over the steps, and `text` speaks of one."""
+
+    code: str
+    rank: int
+    row: int | None
+    cost_ns: int
+    text: str
+    kind: str = "step"
+
+
+@dataclass(slots=True)
+class Uncounted(Record):
+    """A heavy operator or kernel whose FLOPs are in no row."""
+
+    name: str
+    time_ns: int
 
 
 @dataclass(slots=True)
@@ -162,6 +210,13 @@ class Rank(Record):
     rank_known: bool | None = None
     step_ns: list[int] | None = None
     devices: list[Device] | None = None
+    flops_by_type: dict[str, float] | None = None  # of forward and backward alone
+    mfu: float | None = None
+    memory_peak_bytes: int | None = None
+    memory_peak_row: int | None = None
+    memory_refused_bytes: int | None = None  # if the peak is the moment that memory ran out
+    memory_at_peak: MemoryHolders | None = None
+    memory_timeline: list[list[int | None]] | None = None  # each a time, a level and a row
 
     def _per_step(self, time: float) -> float:
         return time / max(self.steps, 1)
@@ -196,6 +251,11 @@ class Report(Record):
     rows: list[Row]
     view: str = "tree"
     kinds: list[Kind] = field(default_factory=list)  # the main one first
+    findings: list[Finding] = field(default_factory=list)  # the costliest first
+    uncounted: list[Uncounted] = field(default_factory=list)
+    cpu_is_inflated: bool = False  # by recording operators or memory
+    peak_tflops: float | None = None  # as the user gave them
+    peak_gbps: float | None = None
 
     # The renderers import this module, so these import them late.
 

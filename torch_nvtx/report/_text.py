@@ -24,3 +24,28 @@ def duration(nanoseconds: float) -> str:
 
 def unit(clock: str, steps: int) -> str:
     return f"{clock.upper()} ms {'per step' if steps else 'in all'}"
+
+
+def size(count: float) -> str:
+    for name, unit_size in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if abs(count) >= unit_size:
+            return f"{count / unit_size:,.1f} {name}"
+    return f"{count:.0f} B"
+
+
+def rounded(number: float) -> str:
+    """To three digits, or to its whole part."""
+    return (
+        f"{number:,.0f}"
+        if abs(number) >= 100
+        else f"{number:#.3g}"
+        if abs(number) >= 0.1
+        else f"{number:.3f}"
+    )
+
+
+def with_prefix(count: float) -> str:
+    for prefix, unit_size in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if abs(count) >= unit_size:
+            return f"{rounded(count / unit_size)}{prefix}"
+    return f"{count:.0f}"

@@ -1,16 +1,19 @@
 """Sorts processes into ranks, has each rank matched, and puts the report together."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..._errors import EmptyProfile
+from .._costs import operators
 from .._match import Matcher
-from .._model import LAYER_DOMAINS, Cell, Clock, Device, Kernel, Rank, Report, Row
+from .._model import LAYER_DOMAINS, Cell, Clock, Device, Kernel, Rank, Report, Row, Uncounted
 from .._readers.facts import Facts
 from .._readers.source import FileContents, OnProgress
-from . import kinds, split, tree
+from . import causes, kinds, rates, split, tree
+from .findings import findings_of
 from .notes import about_missing_ranks, notes_about
 
 if TYPE_CHECKING:
@@ -24,11 +27,15 @@ class _Processes:
     is_rank_known: bool = True
     indices: list[int] = field(default_factory=list)
     classes: dict[str, str] = field(default_factory=dict)
+    layers: dict[str, tuple[int | None, str | None]] = field(default_factory=dict)
     device_name: str | None = None
+    is_memory_cut: bool = False
 
     def add(self, process: int, facts: Facts, file: FileContents) -> None:
         self.indices.append(process)
         self.classes.update(facts.classes)
+        self.layers.update(facts.layers)
+        self.is_memory_cut |= facts.is_memory_cut
         self.device_name = self.device_name or file.device_name
 
 
@@ -72,7 +79,7 @@ def _group_by_rank(
 
 
 def _cell(found: "MatchedCell", has_gpu: bool) -> Cell:
-    calls, cpu, gpu, gpu_ops, kernels, own_kernels, copies, _ = found
+    calls, cpu, gpu, gpu_ops, kernels, own_kernels, copies, *_ = found
     cell = Cell(*(calls, *cpu, *((*gpu, gpu_ops) if has_gpu else [None] * 6)))
     if has_gpu:
         cell.kernels = [Kernel(*kernel) for kernel in kernels]
@@ -94,7 +101,7 @@ class _RankBuilder:
             for found in (figures["everything"], figures["unattributed"])
         )
         name = self.processes.device_name
-        return Rank(
+        rank = Rank(
             rank=self.number,
             steps=steps,
             wall_ns=figures["wall"],
@@ -110,6 +117,8 @@ class _RankBuilder:
             step_ns=figures["step_ns"],
             devices=[Device(id_, name, *times) for id_, *times in figures["devices"]],
         )
+        causes.fill_rank(rank, self.matched, figures, self.first_id)
+        return rank
 
     def rows(self, figures: "Figures", clock: Clock) -> list[Row]:
         outline, cells, first = self.matched["rows"], figures["cells"], self.first_id
@@ -119,22 +128,29 @@ class _RankBuilder:
                 needed.add(parent)
         rows, by_engine, in_layer = [], {}, set()
         for index in sorted(needed):
-            parent, domain, name, is_plain = outline[index]
+            parent, domain, name, is_plain, sizes = outline[index]
             found = cells.get(index, (None, None, None))
             forward, recompute, backward = (_cell(c, clock == "gpu") if c else None for c in found)
             module_class = self.processes.classes.get(name) if domain in LAYER_DOMAINS else None
             place = first + index, None if parent is None else first + parent, self.number
             row = Row(*place, domain, name, module_class, forward, recompute, backward)
+            if row._is_layer:
+                row.parameters, row.source = self.processes.layers.get(name, (None, None))
+                row.shapes = causes.sizes_in(sizes)
+            for cell, matched in zip((forward, recompute, backward), found, strict=True):
+                if cell is not None and matched is not None:
+                    causes.fill_cell(cell, matched[-1], self.matched, figures)
             row.is_part_of_layer = (
                 is_plain and parent in in_layer and domain not in (split.LOOP_DOMAIN, "Fused")
             )
             if row._is_layer or parent in in_layer:
                 in_layer.add(index)
-            by_engine[row.id] = found[0][-1] if found[0] else 0
+            by_engine[row.id] = found[0][-2] if found[0] else 0
             rows.append(row)
         splits = split.with_children(rows, split.own_splits(rows, clock, by_engine))
         for row in rows:
             row.split = splits[row.id]
+        causes.fill_rows(rows, figures["memory"], first)
         return rows
 
     def counted_steps(self) -> int:
@@ -171,7 +187,24 @@ def _report(parts: list[tuple[_RankBuilder, "Figures", int]], clock: Clock) -> R
         for _, cell in row._cells():
             cell.share = cell._time(clock) / wholes[row.rank]
     tree.mark_slowest_ranks(report)
-    return report
+    return rates.fill_in(report)
+
+
+def _match(matcher: Matcher, processes: _Processes, ops: bool, whole: bool) -> "MatchedRank":
+    matched = matcher.match(processes.indices, ops, whole)
+    if processes.is_memory_cut:  # a part of the steps would give wrong sums
+        for figures in (matched["all"], *(figures for *_, figures in matched["kinds"])):
+            figures["memory"] = None
+    elif matched["is_out_of_memory"] and not whole:
+        causes.take_over_refusal(matched, matcher.match(processes.indices, ops, True))
+    return matched
+
+
+def _uncounted(builders: list[_RankBuilder]) -> list[Uncounted]:
+    times: Counter[str] = Counter()
+    for builder in builders:
+        times.update(dict(builder.matched["uncounted"]))
+    return [Uncounted(name, time) for name, time in times.most_common()]
 
 
 def build(
@@ -179,14 +212,19 @@ def build(
 ) -> Report:
     notes = [note for contents in files for note in contents.notes]
     groups = _group_by_rank(matcher, files, notes)
-    stated = (facts.rank_count or 0 for file in files for facts in file.facts.values())
+    all_facts = [facts for file in files for facts in file.facts.values()]
+    users_flops = {text: flops for facts in all_facts for text, flops in facts.flops.items()}
+    matcher.price_operations(partial(operators.price, users_flops))
+    if any(facts.is_memory_cut for facts in all_facts):
+        notes.append("Memory is left out, because the program started a profiler of its own.")
+    stated = (facts.rank_count or 0 for facts in all_facts)
     if all(processes.is_rank_known for processes in groups.values()):
         notes += about_missing_ranks(list(groups), max(stated, default=0))
     builders: list[_RankBuilder] = []
     for number, processes in groups.items():
         progress("Matching work to ranges", len(builders) / len(groups))
         first_id = builders[-1].first_id + len(builders[-1].matched["rows"]) if builders else 0
-        matched = matcher.match(processes.indices, ops, whole)
+        matched = _match(matcher, processes, ops, whole)
         builders.append(_RankBuilder(number, processes, matched, first_id))
     clock: Clock = "gpu" if any(b.matched["all"]["everything"] for b in builders) else "cpu"
     report = _report([(b, b.matched["all"], b.counted_steps()) for b in builders], clock)
@@ -200,6 +238,12 @@ def build(
     else:
         report.kinds = [kinds.summary(name, _report(each, clock)) for name, each in by_kind.items()]
         report.kinds.sort(key=lambda kind: (kind.name != "train", -kind.wall_ns))
+    report.uncounted = _uncounted(builders)
+    is_ours = any(facts.layers for facts in all_facts)
+    report.cpu_is_inflated = is_ours and any(
+        b.matched["has_operations"] or b.matched["all"]["memory"] for b in builders
+    )
+    report.findings = findings_of(report)
     from_recorder = all(contents.from_recorder for contents in files)
     report.notes = [*notes, *notes_about(report, [b.matched for b in builders], from_recorder)]
     return report

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..._errors import Error
 from .._metrics import OF_SPLIT
@@ -12,6 +12,7 @@ from . import kinds, names, split, tree, views
 
 # A row below this share of the step in both runs is too small to fail a comparison.
 MIN_SHARE = 0.01
+_COSTS = (("forward", "flops"), ("backward", "flops"), ("forward", "memory_kept_bytes"))
 
 COUNTED_DIFFERENTLY = (
     "One report is from an earlier release, which counted this job's steps differently, so the "
@@ -42,7 +43,23 @@ class Change(Record):
 
 
 @dataclass(frozen=True, slots=True)
-class Diff:
+class CostChange(Record):
+    """A count of FLOPs or bytes, per step, that both runs have and that differs.
+
+    `key` names a figure of the row's phase. With an empty path it is the rank's.
+    """
+
+    rank: int
+    path: list[str]
+    phase: str
+    key: str
+    before: float
+    after: float
+    kind: str
+
+
+@dataclass(frozen=True, slots=True)
+class Diff(Record):
     """Each rank's whole step comes first, with an empty path and the phase "step".
 
     On a GPU that is the step's work, and the phase "duration" follows. The counts of steps are
@@ -54,6 +71,7 @@ class Diff:
     after_steps: int
     notes: list[str]
     changes: list[Change]
+    costs: list[CostChange] = field(default_factory=list)
 
     def regressions(self, percent: float) -> list[Change]:
         """What clearly grew by more than `percent`, among rows of at least 1% of the step."""
@@ -136,6 +154,10 @@ class _Side:
         return self.rank._per_step(own_time) * self.whole.noise / max(self.whole.mean, 1)
 
 
+def _kind_of(sides: Sequence[_Side]) -> str:
+    return next((kind.name for kind in sides[1].report.kinds), "step")
+
+
 def _change(
     sides: Sequence[_Side], path: list[str], phase: str, samples: Sequence[_Sample | None]
 ) -> Change:
@@ -155,14 +177,37 @@ def _change(
         percent=100 * difference / before.mean if before and after and before.mean else None,
         share=max(s.mean / max(side.whole.mean, 1) for side, s in present) if path else 1.0,
         is_clear=abs(difference) > 2 * error,
-        kind=next((kind.name for kind in sides[1].report.kinds), "step"),
+        kind=_kind_of(sides),
     )
 
 
-def _changes(sides: Sequence[_Side], clock: Clock, view: str) -> Iterator[Change]:
+def _cost(side: _Side, rows: Sequence[Row], phase: str, key: str) -> float | None:
+    cells = [cell for row in rows if row._is_layer and (cell := getattr(row, phase))]
+    values = [getattr(cell, key) for cell in cells]
+    return side.rank._per_step(sum(values)) if values and None not in values else None
+
+
+def _cost_change(
+    sides: Sequence[_Side], path: list[str], phase: str, key: str, values: Sequence[float | None]
+) -> Iterator[CostChange]:
+    before, after = values
+    if before is not None and after is not None and not math.isclose(before, after, rel_tol=0.005):
+        yield CostChange(sides[0].rank.rank, path, phase, key, before, after, _kind_of(sides))
+
+
+def _changes(sides: Sequence[_Side], clock: Clock, view: str) -> Iterator[Change | CostChange]:
     yield _change(sides, [], "step", [side.whole for side in sides])
     if clock == "gpu":
         yield _change(sides, [], "duration", [side.duration for side in sides])
+    ranks = [side.rank for side in sides]
+    flops = [
+        None if r.flops_by_type is None else r._per_step(sum(r.flops_by_type.values()))
+        for r in ranks
+    ]
+    yield from _cost_change(sides, [], "step", "flops", flops)
+    yield from _cost_change(
+        sides, [], "step", "memory_peak_bytes", [r.memory_peak_bytes for r in ranks]
+    )
     paths = tree.Paths()
     members: dict[int, tuple[list[Row], list[Row]]] = {}
     labels: dict[int, list[str]] = {}
@@ -175,6 +220,9 @@ def _changes(sides: Sequence[_Side], clock: Clock, view: str) -> Iterator[Change
             above = [] if row.parent is None else labels[numbers[row.parent]]
             labels[numbers[row.id]] = [*above, row.name]
     for number, pair in members.items():
+        for phase, key in _COSTS:
+            values = [_cost(side, rows, phase, key) for side, rows in zip(sides, pair, strict=True)]
+            yield from _cost_change(sides, labels[number], phase, key, values)
         for metric in OF_SPLIT:
             found = (
                 [sample for row in rows if (sample := side.samples.get((row.id, metric.name)))]
@@ -238,10 +286,12 @@ def diff(before: Report, after: Report, *, view: str = "tree") -> Diff:
         notes.append(
             f"Not compared, being in one profile only: rank {', '.join(map(str, lonely))}."
         )
-    changes: list[Change] = []
+    found: list[Change | CostChange] = []
     for first, second in pairs:
         partners = {rank.rank: rank for rank in second.ranks}
         for rank in (rank for rank in first.ranks if rank.rank in partners):
             sides = _Side(first, rank, clock), _Side(second, partners[rank.rank], clock)
-            changes += _changes(sides, clock, view)
-    return Diff(clock, pairs[0][0].steps, pairs[0][1].steps, notes, changes)
+            found += _changes(sides, clock, view)
+    changes = [each for each in found if isinstance(each, Change)]
+    costs = [each for each in found if isinstance(each, CostChange)]
+    return Diff(clock, pairs[0][0].steps, pairs[0][1].steps, notes, changes, costs)

@@ -33,6 +33,7 @@ def _alone(report: Report, kind: Kind) -> Report:
         gpu_unattributed_ns=sum(rank.gpu_unattributed_ns for rank in kind.ranks),
         ranks=kind.ranks,
         rows=kind.rows,
+        findings=[finding for finding in report.findings if finding.kind == kind.name],
         kinds=[replace(kind, ranks=None, rows=None)],
     )
 
@@ -74,4 +75,5 @@ def in_each(report: Report, change: Callable[[Report], Report]) -> Report:
     ]
     if len(kinds) == 1:
         kinds = [replace(kinds[0], ranks=None, rows=None)]
-    return replace(whole, kinds=kinds)
+    findings = [finding for part in parts for finding in part.findings]
+    return replace(whole, kinds=kinds, findings=sorted(findings, key=lambda f: -f.cost_ns))

@@ -4,18 +4,8 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .._model import Rank, Report
+from .._model import Report
 from .._text import counted, duration
-from . import kinds
-
-# Below this share of the time, an idle GPU is not worth a word.
-_NOTABLE = 0.15
-
-_IDLE_CAUSES = {
-    "gpu_idle_data_ns": "during data loading. Try more DataLoader workers, and pin_memory=True.",
-    "gpu_idle_launch_ns": "waiting for the CPU to launch work. Try larger batches, torch.compile "
-    "or CUDA graphs, and look for calls that synchronise, such as .item().",
-}
 
 
 def about_missing_ranks(present: Sequence[int], count: int) -> Iterator[str]:
@@ -62,26 +52,19 @@ def _about_what_is_missing(report: Report, matched: Sequence[Mapping[str, Any]])
         )
 
 
-def _watched(rank: Rank) -> int:
-    return max((device.busy_ns + device.idle_ns for device in rank.devices or ()), default=0) or 1
-
-
-def _about_the_gpus(report: Report, when: str) -> Iterator[str]:
-    def whose(rank: Rank) -> str:
-        return f"rank {rank.rank}'s" if len(report.ranks) > 1 else "the"
-
-    def sentence(text: str) -> str:
-        return f"{when}{text}" if when else text[0].upper() + text[1:]
-
-    for key, advice in _IDLE_CAUSES.items():
-        worst = max(report.ranks, key=lambda rank: getattr(rank, key) / _watched(rank))
-        if (share := getattr(worst, key) / _watched(worst)) >= _NOTABLE:
-            gpus = "GPUs were all" if len(worst.devices or ()) > 1 else "GPU was"
-            yield sentence(f"{whose(worst)} {gpus} idle {share:.0%} of the time, {advice}")
-    copying = [(d.copy_ns / _watched(r), r) for r in report.ranks for d in r.devices or ()]
-    share, worst = max(copying, key=lambda pair: pair[0], default=(0.0, report.ranks[0]))
-    if share >= _NOTABLE:
-        yield sentence(f"{whose(worst)} GPU ran copies and no kernel {share:.0%} of the time.")
+def _about_flops(report: Report) -> Iterator[str]:
+    if report.uncounted:
+        listed = [f"{each.name[:60]} ({duration(each.time_ns)})" for each in report.uncounted[:3]]
+        more = len(report.uncounted) - len(listed)
+        yield (
+            f"Not in the FLOPs, for want of a formula: {', '.join(listed)}"
+            f"{f' and {more} more' if more else ''}. See torch_nvtx.report.register_flops."
+        )
+    if any(rank.flops_by_type is None for rank in report.ranks):
+        yield (
+            "Some rows have no FLOPs, because sizes were symbolic, nested, sparse or not recorded, "
+            "or because a CUDA graph was replayed."
+        )
 
 
 def notes_about(
@@ -94,8 +77,7 @@ def notes_about(
     if len(report.ranks) > 1 and not all(rank.rank_known for rank in report.ranks):
         yield "A rank marked with ? did not state its number, which is only its place in the order."
     yield from _about_what_is_missing(report, matched)
-    if len(report.kinds) <= 1:
-        yield from _about_the_gpus(report, "")
-        return
-    for kind in kinds.notable(report):
-        yield from _about_the_gpus(kinds.of_kind(report, kind.name), f"In {kind.name}, ")
+    if report.cpu_is_inflated:
+        yield "Recording operators or memory adds CPU time and idle time, but no GPU time."
+    if any(found["has_operations"] for found in matched):
+        yield from _about_flops(report)

@@ -25,6 +25,10 @@ def is_no_model_work(row: Row) -> bool:
     return not (row._is_layer or row.is_part_of_layer) and bool(_NO_MODEL_WORK.fullmatch(row.name))
 
 
+def is_data(row: Row) -> bool:
+    return is_no_model_work(row) and row.name.lower().startswith(("data", "enumerate"))
+
+
 def own_splits(
     rows: Sequence[Row], clock: Clock, by_engine: Mapping[int, int] | None = None
 ) -> dict[int, Split]:

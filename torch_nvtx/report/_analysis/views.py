@@ -11,7 +11,7 @@ from .. import _metrics
 from .._match import TOP_KERNELS
 from .._model import PHASES, Cell, Kernel, Rank, Report, Row, Split
 from .._text import counted
-from . import kinds, names, split, tree
+from . import kinds, names, rates, split, tree
 
 # A number on its own, as in layers.3.attn or "batch 7", and not the 1 of conv1.
 _INDEX = re.compile(r"(?<![^\W_])(?<!#)\d+(?![^\W_])")
@@ -46,7 +46,12 @@ def _merged_cell(cells: Sequence[Cell], outermost: Sequence[Cell]) -> Cell | Non
     for metric in (*_metrics.OF_PHASE, *_metrics.LATER_OF_PHASE):
         values = [getattr(c, metric.key) for c in (cells if metric.merge == "all" else outermost)]
         is_known = metric.merge != "none" and None not in values
-        setattr(merged, metric.key, sum(values) if is_known else None)
+        merge = max if metric.merge == "max" else sum
+        setattr(merged, metric.key, merge(values) if is_known else None)
+    by_type: Counter[str] = Counter()
+    for cell in outermost:
+        by_type.update(cell.flops_by_type or {})
+    merged.flops_by_type = None if merged.flops is None else dict(by_type)
     merged.kernels = _merged_kernels(cell.kernels for cell in outermost)
     if merged.own_kernels is not None:
         merged.own_kernels = _merged_kernels(cell.own_kernels or [] for cell in cells)
@@ -55,6 +60,10 @@ def _merged_cell(cells: Sequence[Cell], outermost: Sequence[Cell]) -> Cell | Non
 
 def _cells(rows: Sequence[Row], phase: str) -> list[Cell]:
     return [cell for row in rows if (cell := getattr(row, phase)) is not None]
+
+
+def _sum_if_known(values: Sequence[int | None]) -> int | None:
+    return None if None in values else sum(value or 0 for value in values)
 
 
 def merged(group: Group) -> Row:
@@ -67,6 +76,14 @@ def merged(group: Group) -> Row:
         share=sum(row.share for row in group.outermost),
         split=sum((row._split for row in group.outermost), Split()),
     )
+    layers = {row.name: row for row in group.outermost}.values()  # one may be called in two places
+    result.parameters = _sum_if_known([row.parameters for row in layers])
+    result.memory_at_peak_bytes = _sum_if_known(
+        [row.memory_at_peak_bytes for row in group.outermost]
+    )
+    for key in ("shapes", "source"):
+        if any(getattr(row, key) != getattr(result, key) for row in group.members):
+            setattr(result, key, None)
     for phase in PHASES:
         cell = _merged_cell(_cells(group.members, phase), _cells(group.outermost, phase))
         setattr(result, phase, cell)
@@ -174,12 +191,30 @@ def grouping(report: Report, view: str) -> Callable[[Sequence[Row]], list[Group]
     return VIEWS[view]
 
 
+def _with_rows_renamed(report: Report, ids: dict[int, int]) -> Report:
+    """Keep whatever names a row pointing at the one that now stands for it, or at none."""
+
+    def id_of(row: int | None) -> int | None:
+        return None if row is None else ids.get(row)
+
+    ranks = [replace(rank, memory_peak_row=id_of(rank.memory_peak_row)) for rank in report.ranks]
+    for rank in ranks:
+        if rank.memory_timeline:
+            rank.memory_timeline = [
+                [*point[:-1], id_of(point[-1])] for point in rank.memory_timeline if point
+            ]
+    findings = [replace(finding, row=id_of(finding.row)) for finding in report.findings]
+    return replace(report, ranks=ranks, findings=findings)
+
+
 def _regrouped(report: Report, group: Callable[[Sequence[Row]], list[Group]], view: str) -> Report:
-    result = replace(report, rows=[merged(each) for each in group(report.rows)], view=view)
+    groups = group(report.rows)
+    result = replace(report, rows=[merged(each) for each in groups], view=view)
+    result = _with_rows_renamed(result, {r.id: g.members[0].id for g in groups for r in g.members})
     if is_flat(view):
         result.rows.sort(key=lambda row: (row.rank, -own_compute(row, report)))
     tree.mark_slowest_ranks(result)
-    return result
+    return rates.fill_in(result)
 
 
 def arranged(report: Report, view: str) -> Report:
@@ -226,6 +261,7 @@ def _largest(report: Report, top: int, keeps_loop: bool) -> Report:
         return report
     note = f"Not shown: {counted(len(by_id) - len(kept), 'smaller row')}. Raise --top to see more."
     rows = [row for row in report.rows if row.id in kept]
+    report = _with_rows_renamed(report, {id_: id_ for id_ in kept})
     return replace(report, rows=rows, notes=[*report.notes, note])
 
 
@@ -245,6 +281,7 @@ def _of_ranks(report: Report, ranks: Sequence[int]) -> Report:
         gpu_ns=sum(rank.gpu_ns for rank in chosen),
         gpu_unattributed_ns=sum(rank.gpu_unattributed_ns for rank in chosen),
         ranks=chosen,
+        findings=[finding for finding in report.findings if finding.rank in ranks],
         rows=[row for row in report.rows if row.rank in ranks],
     )
 

@@ -1,6 +1,7 @@
 """From files of any format to a report."""
 
 import json
+import math
 import os
 import tempfile
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from ..._errors import EmptyProfile, Error
 from ..._toolchain import nsys
-from .._analysis import assemble, kinds
+from .._analysis import assemble, kinds, rates
 from .._match import BadProfile, Matcher
 from .._model import Report
 from . import gzipped, json_report, json_trace, nsys_export, recorder_trace, torch_trace
@@ -108,6 +109,8 @@ def read(
     whole: bool = False,
     kind: str | None = None,
     progress: OnProgress | None = None,
+    peak_tflops: float | None = None,
+    peak_gbps: float | None = None,
 ) -> Report:
     """Read the profiles of one run. Raises Error, naming the file and the cause.
 
@@ -118,9 +121,12 @@ def read(
         whole: Keep incomplete steps, and what lies outside the capture window.
         kind: Keep only the steps of this kind, such as "train" or "decode".
         progress: Called now and then with what is being done and the fraction that is done.
+        peak_tflops, peak_gbps: What the device can do at best, in place of our table's figures.
     """
     if not paths:
         raise TypeError("read() needs at least one path")
+    if not all(peak is None or 0 < peak < math.inf for peak in (peak_tflops, peak_gbps)):
+        raise ValueError("peak_tflops and peak_gbps must be above 0")
     progress = progress or (lambda what, done: None)
     notes: list[str] = []
     unique: dict[Path, Path] = {}
@@ -141,4 +147,8 @@ def read(
     with _blaming(", ".join(os.fspath(path) for path in paths)):
         report = report or assemble.build(matcher, files, ops, whole, progress)
         report.notes[:0] = notes
+        if peak_tflops or peak_gbps:
+            report.peak_tflops = peak_tflops or report.peak_tflops
+            report.peak_gbps = peak_gbps or report.peak_gbps
+            kinds.in_each(report, rates.fill_in)
         return report if kind is None else kinds.of_kind(report, kind)

@@ -36,10 +36,12 @@ def _required(kind: Any) -> set[str]:
 def _checked(kind: Any, value: Any, where: str) -> Any:
     """Build the annotated type from plain JSON. Keys that it does not know are ignored."""
     origin, options = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:
+    if origin in (types.UnionType, typing.Union):
         return None if value is None else _checked(options[0], value, where)
     if origin is list and isinstance(value, list):
         return [_checked(options[0], item, where) for item in value]
+    if origin is dict and isinstance(value, dict):
+        return {key: _checked(options[1], item, where) for key, item in value.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
         # A key that was added in a later release has a default, which an older report gets.
         hints = _hints(kind).items()
@@ -52,7 +54,7 @@ def _checked(kind: Any, value: Any, where: str) -> Any:
     if kind is int and type(value) is float and value.is_integer():  # as some tools save them
         value = int(value)
     is_number = type(value) is int or (kind is float and type(value) is float)
-    if kind in (int, float) and is_number and abs(value) < 2**63 and math.isfinite(value):
+    if kind in (int, float) and is_number and abs(value) < 2**127 and math.isfinite(value):
         return value
     if origin is typing.Literal and value in options:
         return value

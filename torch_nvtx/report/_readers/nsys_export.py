@@ -78,7 +78,8 @@ class _Export:
         self._feed(
             self._select(_NVTX, columns, "WHERE eventType IN (34, 59, 60)"), matcher.add_events
         )
-        self._feed(self._select(_LAUNCHES, "globalTid, correlationId, start"), matcher.add_launches)
+        calls = self._select(_LAUNCHES, "globalTid, correlationId, start, {end}, {nameId}")
+        self._feed(calls, matcher.add_launches)
         nodes = "globalTid, start, graphNodeId, {originalGraphNodeId}"
         self._feed(self._select(_GRAPH_NODES, nodes), matcher.add_graph_nodes)
         for table, name in _WORK_NAMES.items():

@@ -9,11 +9,13 @@ from .._analysis.compare import Change, Diff
 from .._metrics import LATER_OF_PHASE, OF_PHASE, OF_SPLIT
 from .._model import Report
 from .._text import printable
+from .columns import sizes_text
 
 _ROW = ("rank", "id", "parent", "domain", "name", "module_class", "slowest_rank")
 _CELL, _LATER = ([metric.key for metric in metrics] for metrics in (OF_PHASE, LATER_OF_PHASE))
 _SPLIT = {f"split_{metric.key}": metric.key for metric in OF_SPLIT}
-_HEADER = [*_ROW, "phase", "steps", *_CELL, "top_kernel", *_SPLIT, *_LATER]
+_ONCE = ("parameters", "memory_at_peak_bytes", "shapes", "source")
+_HEADER = [*_ROW, "phase", "steps", *_CELL, "top_kernel", *_SPLIT, *_LATER, *_ONCE]
 
 
 def _as_text(value: object) -> object:
@@ -37,6 +39,7 @@ def _records(report: Report) -> Iterator[dict[str, object]]:
     for row in report.rows:
         # A row has a line for each phase. Its split is on the first alone, so that it counts once.
         split = {column: getattr(row._split, key) for column, key in _SPLIT.items()}
+        split |= {name: getattr(row, name) for name in _ONCE} | {"shapes": sizes_text(row) or None}
         for index, (phase, cell) in enumerate(row._cells()):
             yield {
                 **(split if index == 0 else {}),

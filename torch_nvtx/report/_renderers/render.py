@@ -12,6 +12,7 @@ from .._analysis.names import with_helpers_under_callers
 from .._model import Report
 from .._readers import json_report
 from . import csv_table
+from .columns import OPTIONAL
 
 FORMATS = ("terminal", "json", "csv", "html")
 
@@ -30,7 +31,12 @@ def _for_reading(report: Report, view: str | None, folds: bool) -> Report:
 
 
 def _write_table(
-    result: Report | Diff, out: TextIO, top: int | None, kernels: int, every_rank: bool
+    result: Report | Diff,
+    out: TextIO,
+    top: int | None,
+    kernels: int,
+    columns: Sequence[str],
+    every_rank: bool,
 ) -> None:
     from rich.console import Console  # slow to import, and often not needed
 
@@ -38,14 +44,18 @@ def _write_table(
 
     is_sized = out.isatty() or os.environ.get("COLUMNS", "").isdecimal()
     console = Console(
-        file=out, width=None if is_sized else _FILE_WIDTH, highlight=False, force_jupyter=False
+        file=out,
+        width=None if is_sized else _FILE_WIDTH,
+        highlight=False,
+        force_jupyter=False,
+        color_system=None if isinstance(out, io.StringIO) else "auto",
     )
     width = console.width = max(console.width, 40)
     if isinstance(result, Diff):
         lines = terminal_diff.diff(result, top or 20, width)
     else:
         top = top or (20 if views.is_flat(result.view) else 100)
-        lines = terminal.report(result, top, kernels, every_rank, width)
+        lines = terminal.report(result, terminal.Asked(top, kernels, columns, every_rank), width)
     with console.capture() as captured:
         for line in lines:
             console.print(line)
@@ -60,11 +70,14 @@ def write(
     top: int | None = None,
     ranks: Sequence[int] = (),
     kernels: int = 0,
+    columns: Sequence[str] = (),
 ) -> None:
     """Like `render`, but a terminal gets its own width and colours."""
     allowed = FORMATS if isinstance(result, Report) else FORMATS[:3]
     if format not in allowed:
         raise ValueError(f"format must be one of {', '.join(allowed)}, not {format!r}")
+    if unknown := set(columns) - OPTIONAL.keys():
+        raise ValueError(f"columns must be among {', '.join(OPTIONAL)}, not {min(unknown)!r}")
     if top is not None and top < 1:
         raise ValueError(f"top must be at least 1, not {top}")
     if isinstance(result, Report):
@@ -88,7 +101,7 @@ def write(
 
         out.write(html_page.page(result))
     else:
-        _write_table(result, out, top, kernels, every_rank=bool(ranks))
+        _write_table(result, out, top, kernels, columns, every_rank=bool(ranks))
 
 
 def render(
@@ -99,8 +112,9 @@ def render(
     top: int | None = None,
     ranks: Sequence[int] = (),
     kernels: int = 0,
+    columns: Sequence[str] = (),
 ) -> str:
     """A report or a comparison as text. The arguments are the options of `torch-nvtx report`."""
     out = io.StringIO()
-    write(result, out, format, view, top, ranks, kernels)
+    write(result, out, format, view, top, ranks, kernels, columns)
     return out.getvalue()

@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from rich.text import Text
 
@@ -12,11 +12,21 @@ from .._match import TOP_KERNELS
 from .._metrics import CALLS, OF_SPLIT, SHARE
 from .._model import Kernel, Rank, Report, Row
 from .._text import counted, duration, milliseconds, printable, unit
+from . import terminal_causes
+from .columns import OPTIONAL
 from .grid import Line, grid
 from .kernel_names import shortened
 from .outline import outline
 
 _MAX_RANK_TABLES = 4
+
+
+@dataclass(frozen=True)
+class Asked:
+    top: int
+    kernels: int
+    columns: Sequence[str]
+    every_rank: bool
 
 
 def _rank_name(rank: Rank) -> str:
@@ -63,7 +73,7 @@ def _own_kernels(row: Row) -> Iterator[Kernel]:
 
 
 def _layers(
-    report: Report, shown: Sequence[Row], rank: Rank, kernels: int, width: int
+    report: Report, shown: Sequence[Row], rank: Rank, asked: Asked, width: int
 ) -> Iterator[Text]:
     rows, is_flat = [row for row in shown if row.rank == rank.rank], views.is_flat(report.view)
     whole, share = views.whole_time(report, rank), "Own share" if is_flat else SHARE.title
@@ -74,7 +84,8 @@ def _layers(
     def time(nanoseconds: int) -> str:
         return milliseconds(rank._per_step(nanoseconds)) if nanoseconds else ""
 
-    lines = []
+    extras = {title: show for name in asked.columns for title, show in OPTIONAL[name].items()}
+    kernels, lines = asked.kernels, []
     for entry in outline(rows):
         row, own = entry.rows[0], sum(views.own_compute(each, report) for each in entry.rows)
         figures = {metric.title: time(getattr(row._split, metric.key)) for metric in parts}
@@ -82,6 +93,7 @@ def _layers(
         figures["Own"] = time(own)
         figures[share] = f"{(own if is_flat else row._split._total) / whole:.1%}"
         figures[cpu_title] = time(cpu[row.id]._total) if cpu else ""
+        figures |= {title: printable(show(row, rank)) for title, show in extras.items()}
         lines.append(Line(entry.name, entry.depth, figures))
         found = [kernel for each in entry.rows for kernel in _own_kernels(each)]
         lines += _kernel_lines(found, rank, kernels, entry.depth + 1)
@@ -91,7 +103,7 @@ def _layers(
         )
         lines += _kernel_lines(rank.unattributed_kernels, rank, kernels if rows else TOP_KERNELS, 1)
     columns = [CALLS.title, *(metric.title for metric in parts), "Own", share]
-    columns += [cpu_title] if cpu else []
+    columns += [*([cpu_title] if cpu else []), *extras]
     spare = [cpu_title] if is_flat else [cpu_title, "Own"]
     yield from grid("Class" if report.view == "class" else "Range", columns, lines, width, spare)
 
@@ -128,12 +140,13 @@ def _slowest(report: Report, shown: Sequence[Row], width: int) -> Iterator[Text]
     yield from grid("Range", columns, lines, width)
 
 
-def _one_kind(
-    report: Report, top: int, kernels: int, every_rank: bool, width: int
-) -> Iterator[Text]:
-    ranks, capped = report.ranks, views.largest(replace(report, notes=[]), top, keeps_loop=True)
+def _one_kind(report: Report, asked: Asked, width: int) -> Iterator[Text]:
+    ranks, capped = (
+        report.ranks,
+        views.largest(replace(report, notes=[]), asked.top, keeps_loop=True),
+    )
     notes = capped.notes
-    if len(ranks) > _MAX_RANK_TABLES and not every_rank:
+    if len(ranks) > _MAX_RANK_TABLES and not asked.every_rank:
         computed = Counter[int]()
         for row in report.rows:
             computed[row.rank] += views.own_compute(row, report)
@@ -141,18 +154,22 @@ def _one_kind(
         notes.append("The layers shown are those of the slowest rank. Choose others with --rank.")
     for rank in ranks:
         yield from _heading(report, rank, len(report.ranks) > 1 or rank.rank > 0)
-        yield from _layers(report, capped.rows, rank, kernels, width)
+        yield from _layers(report, capped.rows, rank, asked, width)
         yield Text()
+        shown = [row for row in capped.rows if row.rank == rank.rank]
+        yield from terminal_causes.work(report, rank, shown, width)
+        yield from terminal_causes.memory(report, rank, width)
     if len(report.ranks) > 1:
         yield from (*_slowest(report, capped.rows, width), Text(), *_ranks(report, width), Text())
+    yield from terminal_causes.findings(report)
     if notes:
         yield from (*map(Text, notes), Text())
 
 
-def report(report: Report, top: int, kernels: int, every_rank: bool, width: int) -> Iterator[Text]:
+def report(report: Report, asked: Asked, width: int) -> Iterator[Text]:
     notable = kinds.notable(report)
     for part in [kinds.of_kind(report, kind.name) for kind in notable] or [report]:
-        yield from _one_kind(part, top, kernels, every_rank, width)
+        yield from _one_kind(part, asked, width)
     shown = {kind.name for kind in notable}
     if others := [kind for kind in report.kinds if kind.name not in shown]:
         listed = (

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from .._analysis.compare import Change, Diff
-from .._text import counted, milliseconds, printable, unit
+from .._analysis.compare import Change, CostChange, Diff
+from .._text import counted, milliseconds, printable, size, unit, with_prefix
 from .grid import Line, grid
 
 
@@ -58,6 +58,30 @@ def _table(changes: Sequence[Change], top: int, width: int) -> Iterator[Text]:
         yield Text()
 
 
+def _costs(costs: Sequence[CostChange], top: int, width: int) -> Iterator[Text]:
+    has_ranks = len({cost.rank for cost in costs}) > 1
+    for title, show in (("FLOPs", with_prefix), ("Memory", size)):
+        own = [cost for cost in costs if (cost.key == "flops") == (title == "FLOPs")]
+        own.sort(key=lambda cost: (bool(cost.path), -abs(cost.after - cost.before)))
+        whole = "(whole step)" if title == "FLOPs" else "(peak)"
+        lines = [
+            Line(
+                cost.path[-1] if cost.path else whole,
+                figures={
+                    "Phase": "" if not cost.path else cost.phase if title == "FLOPs" else "kept",
+                    "Rank": str(cost.rank),
+                    "Before": show(cost.before),
+                    "After": show(cost.after),
+                    "%": f"{100 * (cost.after / cost.before - 1):+.1f}" if cost.before > 0 else "",
+                },
+            )
+            for cost in own[:top]
+        ]
+        if lines:
+            columns = ["Phase", *["Rank"] * has_ranks, "Before", "After", "%"]
+            yield from (*grid(title, columns, lines, width), Text())
+
+
 def diff(diff: Diff, top: int, width: int) -> Iterator[Text]:
     for index, kind in enumerate(dict.fromkeys(change.kind for change in diff.changes)):
         title = unit(diff.clock, 1)
@@ -65,4 +89,5 @@ def diff(diff: Diff, top: int, width: int) -> Iterator[Text]:
             title += f", from {diff.before_steps:,} and {counted(diff.after_steps, 'step')}"
         yield Text(printable(title if kind == "step" else f"{kind}: {title}"), "bold")
         yield from _table([change for change in diff.changes if change.kind == kind], top, width)
+        yield from _costs([cost for cost in diff.costs if cost.kind == kind], top, width)
     yield from (Text(printable(note)) for note in diff.notes)

@@ -1,0 +1,264 @@
+"""What costs a job the most, and what to try. Each finding is a pure function of a report."""
+
+import re
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from .._model import Cell, Finding, Rank, Report, Row
+from .._text import duration, size
+from . import kinds, split, tree, views
+from .names import with_helpers_under_callers
+
+MOST_FINDINGS = 5
+# What costs less of the step than this is not worth a change.
+_NOTABLE = 0.1
+# A row takes the blame from the one above it if it has more than this of that one's amount.
+_MOST = 0.5
+_SMALLEST_SPIKE = 32 << 20
+_FLOAT32_PRODUCT = re.compile(r"sgemm|scudnn|f32f32_f32f32|simt_s[a-z]*gemm|Cijk_\w+?_SB_")
+
+
+@dataclass
+class _Job:
+    """One rank's steps of one kind."""
+
+    report: Report
+    rank: Rank
+    rows: list[Row]
+
+    def is_notable(self, time: float, share: float = _NOTABLE) -> bool:
+        return time > 0 and time >= share * self.rank.wall_ns
+
+    def cost(self, time: float) -> str:
+        unit = "a step" if self.rank.steps else "in all"
+        return f"{duration(self.rank._per_step(time))} {unit}"
+
+    def blame(
+        self, own_amount: Callable[[Row], float], share: float = 0
+    ) -> tuple[Row | None, float]:
+        """The innermost row that has most of an amount, and how much that is.
+
+        It stops above a row whose time would be less than `share` of the step.
+        """
+        amounts = {row.id: own_amount(row) for row in self.rows}
+        for row in reversed(self.rows):
+            if row.parent is not None:
+                amounts[row.parent] += amounts[row.id]
+        found, total = None, sum(amounts[row.id] for row in self.rows if row.parent is None)
+        while below := [row for row in self.rows if row.parent == (found and found.id)]:
+            largest = max(below, key=lambda row: amounts[row.id])
+            if amounts[largest.id] <= max(_MOST * total, share * self.rank.wall_ns):
+                break
+            found, total = largest, amounts[largest.id]
+        return found, total
+
+    def finding(self, code: str, row: Row | None, cost: float, text: str) -> Finding:
+        """The text goes on from the row's name."""
+        subject = "The job"
+        if row is not None:
+            is_own_code = row.source and not row.source.startswith("torch/")
+            subject = f"`{row.name}`" + (f" ({row.source})" if is_own_code else "")
+        if len(self.report.ranks) > 1:
+            subject = f"On rank {self.rank.rank}, {subject[0].lower()}{subject[1:]}"
+        kind = self.report.kinds[0].name if self.report.kinds else "step"
+        return Finding(
+            code, self.rank.rank, row.id if row else None, round(cost), f"{subject} {text}", kind
+        )
+
+
+def _total(row: Row, figure: Callable[[Cell], int | None]) -> int:
+    return sum(figure(cell) or 0 for _, cell in row._cells())
+
+
+def _own_kernel_time(row: Row, pattern: re.Pattern[str]) -> int:
+    kernels = (kernel for _, cell in row._cells() for kernel in cell.own_kernels or ())
+    return sum(kernel.gpu_ns for kernel in kernels if pattern.search(kernel.name))
+
+
+def data_wait(job: _Job) -> Iterator[Finding]:
+    waits = {row.id: row.forward.cpu_ns for row in job.rows if split.is_data(row) and row.forward}
+    on_gpu = job.report.clock == "gpu"
+    cost = job.rank.gpu_idle_data_ns if on_gpu else max(waits.values(), default=0)
+    if waits and job.is_notable(cost):
+        row = max((row for row in job.rows if row.id in waits), key=lambda row: waits[row.id])
+        evidence = "keeps the GPU idle for" if on_gpu else "keeps the loop waiting for"
+        advice = "Try more DataLoader workers" + (", and pin_memory=True." if on_gpu else ".")
+        yield job.finding("data_wait", row, cost, f"{evidence} {job.cost(cost)}. {advice}")
+
+
+def host_sync(job: _Job) -> Iterator[Finding]:
+    for row in job.rows:
+        cost = _total(row, lambda cell: cell.gpu_own_idle_sync_ns)
+        if job.is_notable(cost, _NOTABLE / 2):
+            below = (child for child in job.rows if child.parent == row.id)
+            count = _total(row, lambda c: c.syncs) - sum(
+                _total(r, lambda c: c.syncs) for r in below
+            )
+            times = job.rank._per_step(max(count, 1))
+            often = "once" if times == 1 else f"{times:.3g} times"
+            text = (
+                f"waits for the GPU {often}{' a step' if job.rank.steps else ''}, and the GPU then "
+                f"idles {job.cost(cost)}. Look for .item(), .cpu(), a printed tensor or "
+                "synchronize(), and do it less often."
+            )
+            yield job.finding("host_sync", row, cost, text)
+
+
+def launch_bound(job: _Job) -> Iterator[Finding]:
+    if job.report.cpu_is_inflated:
+        return
+    in_data: set[int | None] = set()
+    for each in job.rows:
+        if split.is_data(each) or each.parent in in_data:
+            in_data.add(each.id)
+
+    def idle(row: Row) -> int:
+        return 0 if row.id in in_data else _total(row, lambda cell: cell.gpu_own_idle_launch_ns)
+
+    row, cost = job.blame(idle, 1.5 * _NOTABLE)
+    cost = min(cost, job.rank.gpu_idle_ns)
+    if job.is_notable(cost, 1.5 * _NOTABLE):
+        is_optimizer = row is not None and "optim" in row.name.lower() and not row._is_layer
+        advice = "a fused optimizer" if is_optimizer else "torch.compile with CUDA graphs"
+        text = (
+            f"launches work more slowly than the GPU does it, which idles {job.cost(cost)}. "
+            f"Try {advice}."
+        )
+        yield job.finding("launch_bound", row, cost, text)
+
+
+def copies(job: _Job) -> Iterator[Finding]:
+    cost = max((device.copy_ns for device in job.rank.devices or ()), default=0)
+    if job.is_notable(cost):
+        row, _ = job.blame(lambda row: _own_kernel_time(row, re.compile(r"^\[(copy|memset)")))
+        crossing = sum(_own_kernel_time(row, re.compile(r"^\[copy.*host")) for row in job.rows)
+        advice = (
+            "Try pinned memory with non_blocking=True on a stream of its own."
+            if 2 * crossing > cost
+            else "Look for clone(), cat() or contiguous() that can go."
+        )
+        text = f"copies memory while no kernel runs, for {job.cost(cost)}. {advice}"
+        yield job.finding("copies", row, cost, text)
+
+
+def _exposed(report: Report, rank: Rank) -> float:
+    if report.clock == "gpu":
+        return max((device.comm_ns or 0 for device in rank.devices or ()), default=0)
+    return sum(r._split.comm_ns for r in report.rows if r.rank == rank.rank and r.parent is None)
+
+
+def exposed_comm(job: _Job) -> Iterator[Finding]:
+    """Of the rank that waits least. What the others wait longer is a straggler's doing."""
+    least = min(job.report.ranks, key=lambda rank: rank._per_step(_exposed(job.report, rank)))
+    if least is job.rank and job.is_notable(cost := _exposed(job.report, least)):
+        row, _ = job.blame(lambda row: row._sum(job.report.clock, "_own_comm"))
+        text = (
+            f"communicates while nothing is computed, for {job.cost(cost)}. If no other rank is "
+            "slower, try more work for each exchange: larger batches, or accumulation in no_sync()."
+        )
+        yield job.finding("exposed_comm", row, cost, text)
+
+
+def straggler(job: _Job) -> Iterator[Finding]:
+    report = job.report
+    if len(report.ranks) < 2:
+        return
+    ranks = {rank.rank: rank for rank in report.ranks}
+    own = {row.id: ranks[row.rank]._per_step(views.own_compute(row, report)) for row in report.rows}
+    totals: Counter[int] = Counter(dict.fromkeys(ranks, 0))
+    for each in report.rows:
+        totals[each.rank] += round(own[each.id])
+    (slowest, time), *others = totals.most_common()
+    excess = (time - statistics.median(time for _, time in others)) * max(job.rank.steps, 1)
+    if slowest == job.rank.rank and job.is_notable(excess):
+        usual = {
+            row.id: statistics.median([own[r.id] for r in group if r is not row] or [0])
+            for group in tree.across_ranks(report)
+            for row in group
+            if row.rank == slowest
+        }
+        row, _ = job.blame(lambda row: max(own[row.id] - usual[row.id], 0))
+        text = (
+            f"makes this rank slower than the others, by {job.cost(excess)}. "
+            "Check whether its inputs are larger, or its device is throttled."
+        )
+        yield job.finding("straggler", row, excess, text)
+
+
+def recompute(job: _Job) -> Iterator[Finding]:
+    own = split.without_children(job.rows)
+    if job.is_notable(sum(each.recompute_ns for each in own.values()), 1.5 * _NOTABLE):
+        row, cost = job.blame(lambda row: own[row.id].recompute_ns, 1.5 * _NOTABLE)
+        text = (
+            f"runs its forward again for checkpointing, for {job.cost(cost)}. "
+            "If memory allows, checkpoint fewer blocks."
+        )
+        yield job.finding("recompute", row, cost, text)
+
+
+def full_precision(job: _Job) -> Iterator[Finding]:
+    row, cost = job.blame(lambda row: _own_kernel_time(row, _FLOAT32_PRODUCT), 2 * _NOTABLE)
+    if job.is_notable(cost, 2 * _NOTABLE):
+        text = (
+            f"multiplies matrices in full float32, for {job.cost(cost)}. "
+            "Try torch.autocast, so that they run on tensor cores."
+        )
+        yield job.finding("full_precision", row, cost, text)
+
+
+def memory_peak(job: _Job) -> Iterator[Finding]:
+    rank, holders = job.rank, job.rank.memory_at_peak
+    if rank.memory_peak_bytes is None or holders is None:
+        return
+    below: Counter[int | None] = Counter()
+    for each in job.rows:
+        below[each.parent] += each.memory_at_peak_bytes or 0
+    row, held = job.blame(lambda row: (row.memory_at_peak_bytes or 0) - below[row.id])
+    peak, advice = size(rank.memory_peak_bytes), "Try checkpointing, or smaller batches."
+    if rank.memory_refused_bytes:
+        asking = next((each for each in job.rows if each.id == rank.memory_peak_row), None)
+        most = f", {size(held)} of it from `{row.name}`" if row is not None else ""
+        text = (
+            f"ran out of memory: it asked for {size(rank.memory_refused_bytes)} with {peak} in use"
+        )
+        yield job.finding("memory_peak", asking, rank.wall_ns, f"{text}{most}. {advice}")
+        return
+    # That a whole model holds the activations is no news. One layer of it holding them is.
+    is_inner = row is not None and row._is_layer and "." in row.name and "*" not in row.name
+    has_layers = any(each.parent == (row and row.id) and each._is_layer for each in job.rows)
+    held = min(held, holders.other)
+    if is_inner and not has_layers and held >= max(0.4 * rank.memory_peak_bytes, _SMALLEST_SPIKE):
+        text = f"holds {size(held)} of the peak of {peak}. Try running it on chunks of its input."
+        yield job.finding("memory_peak", row, 0, text)
+
+
+_FINDERS = (
+    *(data_wait, host_sync, launch_bound, copies, exposed_comm),
+    *(straggler, recompute, full_precision, memory_peak),
+)
+
+
+def _of_one_kind(report: Report) -> list[Finding]:
+    # Folded, so that what thirty equal blocks each do a little of is seen as one thing.
+    report = views.with_blocks_folded(replace(report, rows=with_helpers_under_callers(report.rows)))
+    rows: dict[int, list[Row]] = {rank.rank: [] for rank in report.ranks}
+    for row in report.rows:
+        rows[row.rank].append(row)
+    jobs = [_Job(report, rank, rows[rank.rank]) for rank in report.ranks]
+    found = sorted(
+        (f for job in jobs for find in _FINDERS for f in find(job)), key=_costliest_first
+    )
+    # Ranks mostly have the same troubles, so each code is told of the one that has it worst.
+    worst = {finding.code: finding.rank for finding in reversed(found)}
+    return [finding for finding in found if finding.rank == worst[finding.code]][:MOST_FINDINGS]
+
+
+def _costliest_first(finding: Finding) -> int:
+    return -finding.cost_ns
+
+
+def findings_of(report: Report) -> list[Finding]:
+    found = (finding for part in kinds.apart(report) for finding in _of_one_kind(part))
+    return sorted(found, key=_costliest_first)
