@@ -93,7 +93,7 @@ class Describer {
   }
 
   static py::tuple describe(const Causes& causes) {
-    return py::make_tuple(causes.flops, causes.has_unreadable_flops, causes.has_own_uncounted,
+    return py::make_tuple(causes.flops, causes.has_unreadable_flops, causes.uncounted,
                           causes.has_unknown_bytes ? std::nullopt : std::optional(causes.bytes),
                           causes.waits, causes.waiting, causes.idle, causes.own_idle_for_launches,
                           causes.own_idle_after_waits, causes.memory_kept, causes.memory_peak);

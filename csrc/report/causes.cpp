@@ -38,11 +38,15 @@ void CauseBook::find_idle_time() {
     }
   }
   const Spans busy(std::exchange(spans, {}));
-  Time since = kEarliest;
+  // Without steps, what comes before the first work and after the last is no part of the job.
+  const bool has_steps = coverage_.steps > 0;
+  Time since = has_steps ? kEarliest : busy.list().front().start;
   for (const Span span : busy.list()) {
     spans.push_back({std::exchange(since, span.end), span.start});
   }
-  spans.push_back({since, kLatest});
+  if (has_steps) {
+    spans.push_back({since, kLatest});
+  }
   idle_ = Spans(spans);
   std::set<Time> after_waits;
   for (const Point& point : coverage_.points) {
@@ -138,11 +142,15 @@ void CauseBook::on_operation(const Point& point, const Around& around) {
   }
   if (point.status == Cost::kUnknown) {
     // With a GPU, its time is that of its kernels.
-    found.uncounted[point.cost->name] += coverage_.work.empty() ? point.end - point.time : 0;
-    if (around.innermost != nullptr) {
-      around.innermost->cell->causes.has_own_uncounted = true;
-    }
+    const Time time = coverage_.work.empty() ? point.end - point.time : 0;
+    leave_uncounted(point.cost->name, time, point.part, around);
   }
+}
+
+void CauseBook::leave_uncounted(Index name, Time time, Index part, const Around& around) {
+  found.uncounted[name] += time;
+  found.of_model[coverage_.kind_of(part)].uncounted += time;
+  in_all(around, [time](Causes& causes) { causes.uncounted += time; });
 }
 
 void CauseBook::on_launch(const Work& work, const KernelKind& kernel, const Around& around) {
@@ -158,7 +166,7 @@ void CauseBook::on_launch(const Work& work, const KernelKind& kernel, const Arou
   }
   if (heavy != nullptr && (work.launch.time <= heavy->end || is_template)) {
     if (heavy->status == Cost::kUnknown) {
-      found.uncounted[heavy->cost->name] += work.end - work.start;
+      leave_uncounted(heavy->cost->name, work.end - work.start, work.part, around);
     } else if (kernel.uses_tf32 && heavy->cost->type == kFloat32) {
       for (Causes* causes : std::exchange(running.counted_in, {})) {
         causes->flops[kFloat32] -= heavy->cost->flops;
@@ -166,14 +174,7 @@ void CauseBook::on_launch(const Work& work, const KernelKind& kernel, const Arou
       }
     }
   } else if (kernel.is_heavy) {
-    found.uncounted[work.name] += work.end - work.start;
-    if (around.innermost != nullptr) {
-      around.innermost->cell->causes.has_own_uncounted = true;
-    }
-    if (work.capture != kNone || timeline_.strings[work.name] == "[graph replay]") {
-      found.of_model[coverage_.kind_of(work.part)].has_unreadable_flops = true;
-      in_all(around, [](Causes& causes) { causes.has_unreadable_flops = true; });
-    }
+    leave_uncounted(work.name, work.end - work.start, work.part, around);
   }
 }
 

@@ -52,6 +52,7 @@ class CauseBook {
   [[nodiscard]] Span idle_after(Time time) const;
   [[nodiscard]] bool is_model_work(const Around& around) const;
   void on_operation(const Point& point, const Around& around);
+  void leave_uncounted(Index name, Time time, Index part, const Around& around);
   void on_wait(const Point& point, const Around& around) const;
   void on_memory(const Point& point, const Around& around);
 

@@ -45,7 +45,7 @@ void Causes::add(const Causes& other) {
   std::transform(flops.begin(), flops.end(), other.flops.begin(), flops.begin(), std::plus<>());
   bytes += other.bytes;
   has_unreadable_flops |= other.has_unreadable_flops;
-  has_own_uncounted |= other.has_own_uncounted;
+  uncounted += other.uncounted;
   has_unknown_bytes |= other.has_unknown_bytes;
   waits += other.waits;
   waiting += other.waiting;

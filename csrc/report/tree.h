@@ -50,7 +50,7 @@ struct Causes {
   std::array<double, kNumberTypes> flops{};
   double bytes = 0;
   bool has_unreadable_flops = false;
-  bool has_own_uncounted = false;
+  Time uncounted = 0;  // in heavy operators and kernels that have no formula
   bool has_unknown_bytes = false;
   std::uint64_t waits = 0;
   Time waiting = 0;

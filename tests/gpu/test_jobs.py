@@ -1,7 +1,10 @@
 """Unmodified CUDA jobs under `torch-nvtx profile`."""
 
+import sys
+
 import pytest
 
+from support import processes
 from support.reports import assert_adds_up, named
 
 NODES = ["--cuda-graph-trace=node"]
@@ -113,3 +116,31 @@ def test_idle_time_is_the_time_that_the_gpu_waits(gpu):
     (rank,), spin = result.ranks, named(result, "Sequential.0").split.forward_ns
     assert rank.gpu_idle_ns == rank.devices[0].idle_ns >= 3 * 100_000_000
     assert rank.wall_ns - rank.gpu_idle_ns == pytest.approx(spin, rel=0.1)
+
+
+def test_a_hidden_wait_flops_and_memory_land_in_their_layer(gpu):
+    text = f"""{JOB}
+    import time
+    model[1].register_forward_hook(lambda *args: (args[2].sum().item(), time.sleep(0.03))[1])
+    train(model)
+    """
+    result = gpu.profile_text(text, options=["--skip", 3, "--steps", 3, "--flops", "--memory"])
+    row = named(result, "Sequential.1")
+    assert (row.forward.syncs, named(result, "step").forward.syncs) == (3, 3)
+    assert [f.row for f in result.findings if f.code == "host_sync"] == [row.id]
+    assert (row.forward.flops, row.backward.flops) == (3 * 2 * 8**3, 3 * 4 * 8**3)
+    assert row.forward.memory_kept_bytes == 3 * 512  # the allocator's smallest block
+    assert result.ranks[0].memory_at_peak.parameters == 4 * 2 * (8 * 8 + 8)
+
+
+def test_the_allocators_statistics_are_untouched(launcher, tmp_path):
+    text = f"""{JOB}
+    import contextlib, torch_nvtx
+    with torch_nvtx.profile(flops=True, memory=True) if sys.argv[1:] else contextlib.nullcontext():
+        train(model, steps=3)
+    print(torch.cuda.memory_stats())
+    """
+    command = *launcher, sys.executable, processes.script(tmp_path, text)
+    plain, profiled = (processes.run(*command, *more).stdout for more in ([], ["profiled"]))
+    assert "allocated_bytes.all.peak" in plain
+    assert profiled == plain

@@ -111,7 +111,7 @@ def test_each_device_has_its_idle_time_and_copies_are_told_from_kernels(export, 
         (1, "H100", 10 * MS, 30 * MS + 1010, 10 * MS),
     ]
     assert named(result, "step").forward.gpu_copy_ns == 10 * MS
-    assert noted(result, "copies and no kernel 25%")
+    assert [(f.code, f.cost_ns) for f in result.findings] == [("copies", 10 * MS)]
 
 
 def test_diff_judges_the_duration_as_well_as_the_work(tmp_path):

@@ -190,9 +190,9 @@ def test_an_idle_gpu_is_pointed_out(export, read, cause):
             process.wait(0 if cause == "data" else 3 * MS)
             process.launch(MS)
             process.now = process.gpu_free
-    (note,) = read().notes
-    assert "idle 75%" in note
-    assert ("data loading" if cause == "data" else "to launch work") in note
+    (finding,) = read().findings
+    assert finding.cost_ns == pytest.approx(9 * MS, rel=0.01)
+    assert finding.code == ("data_wait" if cause == "data" else "launch_bound")
 
 
 def test_without_gpu_work_the_figures_are_the_cpus(export, read):

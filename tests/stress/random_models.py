@@ -8,10 +8,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import torch_nvtx
 from support.device import Move, Remote, to_device
+from support.isolation import stopped_session
 from support.models import (
     Layer,
     Net,
@@ -143,6 +145,41 @@ def train(plan, annotate, record):
             model(inputs()).sum().backward()
             settle()
     return gradients(model), trace
+
+
+def kernels_and_gradients(plan, block):
+    """Which operators run, and what comes of it."""
+    torch.manual_seed(0)
+    model = nn.Sequential(Layer(), build(plan, Trap(), {}), Layer())
+    with block, Operators() as seen:
+        model(inputs()).sum().backward()
+    return seen.names, gradients(model)
+
+
+class Operators(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.names.append(str(operator))
+        return operator(*args, **kwargs or {})
+
+
+def test_counting_flops_and_memory_changes_nothing():
+    warnings.simplefilter("ignore")
+
+    @settings(derandomize=True, database=None, deadline=None, max_examples=40)
+    @given(PLANS.filter(lambda plan: "device" not in str(plan) and "markers" not in str(plan)))
+    def check(plan):
+        run = torch_nvtx.profile(flops=True, memory=True)
+        plain, counted = (kernels_and_gradients(plan, b) for b in (contextlib.nullcontext(), run))
+        assert counted[0] == plain[0]
+        assert_identical(counted[1], plain[1])
+        assert run.report.ranks[0].memory_peak_bytes > 0
+
+    with stopped_session():
+        check()
 
 
 def settle():

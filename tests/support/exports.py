@@ -13,7 +13,7 @@ _COLUMNS = {
     "NVTX_EVENTS": (
         "eventType, start, end, globalTid, domainId, text, textId, category, uint64Value"
     ),
-    "CUPTI_ACTIVITY_KIND_RUNTIME": "start, globalTid, correlationId",
+    "CUPTI_ACTIVITY_KIND_RUNTIME": "start, globalTid, correlationId, end, nameId",
     "CUPTI_ACTIVITY_KIND_KERNEL": f"{_WORK}, shortName, demangledName, graphNodeId",
     "CUPTI_ACTIVITY_KIND_MEMCPY": _WORK,
     "CUPTI_ACTIVITY_KIND_MEMSET": _WORK,
@@ -112,13 +112,26 @@ class Process:
     def launch(self, duration, name="kernel", kind="KERNEL", is_recorded=True, device=0):
         link, tables = next(self._ids), self.export.tables
         if is_recorded:
-            tables["CUPTI_ACTIVITY_KIND_RUNTIME"].append((self.wait(), self._tid, link))
+            tables["CUPTI_ACTIVITY_KIND_RUNTIME"].append(
+                (self.wait(), self._tid, link, self.now, self.export.string("cudaLaunchKernel"))
+            )
         start = max(self.now + 10, self.gpu_free)
         self.gpu_free = start + duration
         names = [*[self.export.string(name)] * 2, None] if kind == "KERNEL" else []
         tables[f"CUPTI_ACTIVITY_KIND_{kind}"].append(
             (start, self.gpu_free, self.pid << 24, link, device, *names)
         )
+
+    def synchronize(self):
+        start, self.now = self.wait(), max(self.now, self.gpu_free) + 10
+        call = (
+            start,
+            self._tid,
+            next(self._ids),
+            self.now,
+            self.export.string("cudaStreamSynchronize"),
+        )
+        self.export.tables["CUPTI_ACTIVITY_KIND_RUNTIME"].append(call)
 
     def capture(self, duration):
         """Record a kernel in a graph. Returns it, for `replay`."""
@@ -129,7 +142,7 @@ class Process:
 
     def replay(self, nodes):
         link, tables, name = next(self._ids), self.export.tables, self.export.string("kernel")
-        tables["CUPTI_ACTIVITY_KIND_RUNTIME"].append((self.wait(), self._tid, link))
+        tables["CUPTI_ACTIVITY_KIND_RUNTIME"].append((self.wait(), self._tid, link, None, None))
         for node, duration in nodes:
             row = self.now, self.now + duration, self.pid << 24, link, 0, name, name, node
             tables["CUPTI_ACTIVITY_KIND_KERNEL"].append(row)

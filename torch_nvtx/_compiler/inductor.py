@@ -20,7 +20,7 @@ from .state import compiler
 
 # In a node's "custom" metadata, which AOTAutograd copies to the node's backward. It is also part
 # of the cache key, so it changes when the generated lines do.
-_TAG = "torch_nvtx_sites_2"
+_TAG = "torch_nvtx_sites_3"
 _PRODUCT = re.compile("mm$|convolution|linear")
 
 Path = tuple[int, ...]
@@ -97,8 +97,9 @@ def _template_lines(scheduled: Iterable[Any]) -> Iterator[str]:
     templates = (node for fused in scheduled for node in fused.get_nodes() if node.is_template())
     for template in templates:
         origins = sorted(template.node.get_origins(), reverse=True)
-        for origin in (node for node in origins if hasattr(node.target, "_schema")):
-            if _PRODUCT.search(name := origin.target._schema.name):
+        for origin in origins:
+            all_overloads = getattr(origin.target, "overloadpacket", origin.target)
+            if _PRODUCT.search(name := getattr(all_overloads, "_qualified_op_name", "")):
                 signature = f"{name} {';'.join(map(_described, origin.args))}"
                 yield f"torch_nvtx_template({signature!r})"
                 break

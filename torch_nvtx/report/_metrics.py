@@ -48,6 +48,7 @@ OF_PHASE = (
 LATER_OF_PHASE = (
     Metric("gpu_copy_ns", "Copies", "ns", "outermost"),
     Metric("flops", "FLOPs", "count", "outermost"),
+    Metric("uncounted_ns", "Not counted", "ns", "outermost"),
     Metric("bytes", "Traffic", "bytes", "outermost"),
     Metric("peak_share", "Of peak", "fraction", "none"),
     Metric("bound", "Bound by", "text", "none"),

@@ -65,6 +65,7 @@ class Cell(Record):
     gpu_copy_ns: int | None = None
     flops: int | None = None
     flops_by_type: dict[str, float] | None = None
+    uncounted_ns: int | None = None  # in heavy operators whose FLOPs are missing
     bytes: int | None = None
     peak_share: float | None = None
     bound: Bound | None = None
@@ -211,6 +212,7 @@ class Rank(Record):
     step_ns: list[int] | None = None
     devices: list[Device] | None = None
     flops_by_type: dict[str, float] | None = None  # of forward and backward alone
+    uncounted_ns: int | None = None
     mfu: float | None = None
     memory_peak_bytes: int | None = None
     memory_peak_row: int | None = None

@@ -9,6 +9,7 @@ from contextlib import closing
 from support import recording
 
 _ACTIVITY = "CUPTI_ACTIVITY_KIND_"
+_WAIT, _LAUNCH = 10**6, 10**6 + 1
 _LAST_COLUMN = {"KERNEL": "demangledName", "MEMCPY": "copyKind", "MEMSET": "value"}
 
 
@@ -18,6 +19,10 @@ def add_gpu_tables(path, traces_nodes):
     for mark in recording.from_nsys(path).marks("simulated GPU"):
         process, thread = mark.details["globalTid"] >> 24 << 24, mark.details["globalTid"]
         what, *fields = mark.name.split("\t")
+        if what == "wait":
+            call = {"start": mark.start - int(fields[0]), "end": mark.start, "globalTid": thread}
+            launches[thread, mark.start] = call | {"correlationId": None, "nameId": _WAIT}
+            continue
         if what == "node":
             node, original = map(int, fields)
             row = {"start": mark.start, "globalTid": thread, "graphNodeId": node}
@@ -26,6 +31,7 @@ def add_gpu_tables(path, traces_nodes):
         table, *numbers, name = fields
         launch, device, stream, node, delay, length = map(int, numbers)
         call = {"start": mark.start, "globalTid": thread, "correlationId": launch}
+        call |= {"end": mark.start, "nameId": _LAUNCH}
         launches.setdefault((process, launch), call)
         row = {
             "start": mark.start + delay,
@@ -44,6 +50,8 @@ def add_gpu_tables(path, traces_nodes):
         tables.pop("CUDA_GRAPH_NODE_EVENTS", None)
 
     with closing(sqlite3.connect(path)) as database, database:
+        names = (_WAIT, "cudaStreamSynchronize"), (_LAUNCH, "cudaLaunchKernel")
+        database.executemany("INSERT INTO StringIds VALUES (?, ?)", names)
         for table, rows in tables.items():
             if rows:
                 database.execute(f"CREATE TABLE {table} ({', '.join(rows[0])})")
@@ -57,9 +65,15 @@ def add_gpu_events(path, marks_folder):
     shift = time.time_ns() - time.monotonic_ns() - trace["baseTimeNanoseconds"]
     categories = {"KERNEL": "kernel", "MEMCPY": "gpu_memcpy", "MEMSET": "gpu_memset"}
     for mark in recording.from_recorder(marks_folder).marks("simulated GPU"):
-        what, table, *numbers, name = mark.name.split("\t")
-        if what == "node":
+        what, table, *fields = mark.name.split("\t")
+        if what == "wait":
+            call = {"ph": "X", "cat": "cuda_runtime", "name": "cudaStreamSynchronize"}
+            call |= {"ts": (mark.start - int(table) + shift) / 1000, "dur": int(table) / 1000}
+            place = {"pid": mark.process, "tid": mark.thread, "args": {"correlation": 10**9}}
+            trace["traceEvents"].append(call | place)
+        if what != "work":
             continue
+        *numbers, name = fields
         launch, device, stream, _, delay, length = map(int, numbers)
         arguments = {"correlation": launch, "device": device, "stream": stream}
         event = {"ph": "X", "pid": mark.process, "tid": mark.thread, "args": arguments}

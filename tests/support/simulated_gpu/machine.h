@@ -155,16 +155,6 @@ class Machine {
     return latest;
   }
 
- private:
-  static void run(Stream& queue, const Work& work, std::int64_t launch) {
-    const Clock::time_point now = Clock::now();
-    const Clock::time_point start = std::max(queue.free_at, now + nanoseconds(5'000));
-    queue.free_at = start + work.time;
-    log({"work", work.table, std::to_string(launch), std::to_string(queue.device),
-         std::to_string(queue.id), std::to_string(work.node), std::to_string((start - now).count()),
-         std::to_string(work.time.count()), work.name});
-  }
-
   static void log(const std::vector<std::string>& fields) {
     static auto* const domain = nvtxDomainCreateA("simulated GPU");
     std::string text;
@@ -177,6 +167,16 @@ class Machine {
     mark.messageType = NVTX_MESSAGE_TYPE_ASCII;
     mark.message.ascii = text.c_str();
     nvtxDomainMarkEx(domain, &mark);
+  }
+
+ private:
+  static void run(Stream& queue, const Work& work, std::int64_t launch) {
+    const Clock::time_point now = Clock::now();
+    const Clock::time_point start = std::max(queue.free_at, now + nanoseconds(5'000));
+    queue.free_at = start + work.time;
+    log({"work", work.table, std::to_string(launch), std::to_string(queue.device),
+         std::to_string(queue.id), std::to_string(work.node), std::to_string((start - now).count()),
+         std::to_string(work.time.count()), work.name});
   }
 
   std::recursive_mutex mutex_;

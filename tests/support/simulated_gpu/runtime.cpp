@@ -47,7 +47,9 @@ int copy(void* target, const void* source, size_t bytes, int direction, void* st
 }
 
 int wait_until(Clock::time_point time) {
+  const Clock::time_point start = Clock::now();
   std::this_thread::sleep_until(time);
+  Machine::log({"wait", std::to_string((Clock::now() - start).count())});
   return 0;
 }
 

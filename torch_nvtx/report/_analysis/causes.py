@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 
 def _flops_by_type(causes: tuple[Any, ...]) -> dict[str, float] | None:
-    flops, is_unreadable, has_own_uncounted = causes[:3]
-    if is_unreadable or (has_own_uncounted and not any(flops)):
+    flops, is_unreadable, uncounted = causes[:3]
+    if is_unreadable or (uncounted and not any(flops)):
         return None
     return {kind: count for kind, count in zip(NUMBER_TYPES, flops, strict=True) if count > 0}
 
@@ -27,6 +27,7 @@ def fill_cell(
     if matched["has_operations"]:
         cell.flops_by_type = by_type = _flops_by_type(causes)
         cell.flops = None if by_type is None else round(sum(by_type.values()))
+        cell.uncounted_ns = causes[2]
         cell.bytes = None if traffic is None else round(traffic)
     if cell.gpu_ns is not None:
         cell.gpu_idle_ns, cell.gpu_own_idle_launch_ns = idle, for_launches
@@ -46,6 +47,7 @@ def sizes_in(text: str | None) -> list[list[int] | None] | None:
 def fill_rank(rank: Rank, matched: "MatchedRank", figures: "Figures", first_id: int) -> None:
     if matched["has_operations"]:
         rank.flops_by_type = _flops_by_type(figures["model"])
+        rank.uncounted_ns = figures["model"][2]
     if (memory := figures["memory"]) is None:
         return
 

@@ -14,8 +14,10 @@ from .names import with_helpers_under_callers
 MOST_FINDINGS = 5
 # What costs less of the step than this is not worth a change.
 _NOTABLE = 0.1
-# A row takes the blame from the one above it if it has more than this of that one's amount.
+# A row takes the blame if it has more than this of the whole amount.
 _MOST = 0.5
+# Idle time of more than this for each kernel is not spent on launching them.
+_LONGEST_LAUNCH_NS = 500_000
 _SMALLEST_SPIKE = 32 << 20
 _FLOAT32_PRODUCT = re.compile(r"sgemm|scudnn|f32f32_f32f32|simt_s[a-z]*gemm|Cijk_\w+?_SB_")
 
@@ -47,9 +49,10 @@ class _Job:
             if row.parent is not None:
                 amounts[row.parent] += amounts[row.id]
         found, total = None, sum(amounts[row.id] for row in self.rows if row.parent is None)
+        least = max(_MOST * total, share * self.rank.wall_ns)
         while below := [row for row in self.rows if row.parent == (found and found.id)]:
             largest = max(below, key=lambda row: amounts[row.id])
-            if amounts[largest.id] <= max(_MOST * total, share * self.rank.wall_ns):
+            if amounts[largest.id] <= least:
                 break
             found, total = largest, amounts[largest.id]
         return found, total
@@ -126,6 +129,13 @@ def launch_bound(job: _Job) -> Iterator[Finding]:
             f"launches work more slowly than the GPU does it, which idles {job.cost(cost)}. "
             f"Try {advice}."
         )
+        blamed = [row] if row else [each for each in job.rows if each.parent is None]
+        launches = sum(_total(each, lambda cell: cell.gpu_ops) for each in blamed)
+        if cost > _LONGEST_LAUNCH_NS * launches:
+            text = (
+                f"works on the CPU and launches little, so the GPU idles {job.cost(cost)}. "
+                "Try moving that work to the GPU, or out of the loop."
+            )
         yield job.finding("launch_bound", row, cost, text)
 
 

@@ -60,11 +60,12 @@ def _about_flops(report: Report) -> Iterator[str]:
             f"Not in the FLOPs, for want of a formula: {', '.join(listed)}"
             f"{f' and {more} more' if more else ''}. See torch_nvtx.report.register_flops."
         )
-    if any(rank.flops_by_type is None for rank in report.ranks):
-        yield (
-            "Some rows have no FLOPs, because sizes were symbolic, nested, sparse or not recorded, "
-            "or because a CUDA graph was replayed."
-        )
+    if any(rank.flops_by_type is None and not rank.uncounted_ns for rank in report.ranks) or any(
+        cell.flops is None and not cell.uncounted_ns
+        for row in report.rows
+        for _, cell in row._cells()
+    ):
+        yield "Some rows have no FLOPs, since sizes were symbolic, nested, sparse or not recorded."
 
 
 def notes_about(

@@ -6,10 +6,16 @@ from . import split
 
 # A share above this shows that the peak is not this device's, or not this type's.
 _HIGHEST_SHARE = 1.05
+_MOST_UNCOUNTED = 0.05
 
 
 def working_ns(cell: Cell, clock: Clock) -> int:
     return cell._time(clock) - cell._time(clock, "_comm")
+
+
+def is_counted(cell: Cell, clock: Clock) -> bool:
+    """Whether its FLOPs are those of nearly all its time, so that they give a rate."""
+    return (cell.uncounted_ns or 0) <= _MOST_UNCOUNTED * working_ns(cell, clock)
 
 
 def _peaks(report: Report, rank: Rank) -> Peaks:
@@ -39,10 +45,12 @@ def fill_in(report: Report) -> Report:
     peaks = {rank.rank: _peaks(report, rank) for rank in report.ranks}
     for rank in report.ranks:
         least = peaks[rank.rank].least_ns(rank.flops_by_type or {})
+        if (rank.uncounted_ns or 0) > _MOST_UNCOUNTED * rank._whole(report.clock):
+            least = None
         rank.mfu = _share(least, rank.wall_ns * max(len(rank.devices or ()), 1), report)
     for row in report.rows:
         for _, cell in row._cells():
-            by_type = cell.flops_by_type
+            by_type = cell.flops_by_type if is_counted(cell, report.clock) else None
             least = None if by_type is None else peaks[row.rank].least_ns(by_type)
             cell.peak_share = _share(least, working_ns(cell, report.clock), report)
             cell.bound = _bound(row, cell, least, peaks[row.rank], report.clock)

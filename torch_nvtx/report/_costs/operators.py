@@ -51,7 +51,8 @@ _FREE = _names(
 )
 _RETURNS_ITS_SIZE = _names(
     "add add_ sub sub_ mul mul_ div div_ neg pow sqrt rsqrt exp log sin cos tanh sigmoid relu "
-    "relu_ gelu silu clamp clamp_min where masked_fill masked_fill_ clone softmax _softmax log_softmax "
+    "relu_ gelu silu clamp clamp_min where masked_fill masked_fill_ clone softmax _softmax "
+    "log_softmax "
     "layer_norm native_layer_norm rms_norm batch_norm group_norm threshold_backward gelu_backward "
     "silu_backward tanh_backward sigmoid_backward _softmax_backward_data "
     "native_layer_norm_backward "
@@ -145,7 +146,8 @@ def price(stated: Mapping[str, float], text: bytes) -> tuple[int, float, int, in
     """The fields of a Cost in C++. `stated` has what the profiled script's own formulas gave."""
     signature = text.decode(errors="replace")
     name, _, arguments = signature.partition(" ")
-    if name in _FREE and name not in _users_formulas:
+    is_operator = re.fullmatch(r"\w+::\w+", name)  # and not a label such as DDP's
+    if not is_operator or (name in _FREE and name not in _users_formulas):
         return Status.FREE, 0, 0, 0, name
     given = Arguments(arguments[:100_000])
     tensors = given.all_tensors()

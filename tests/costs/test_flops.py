@@ -1,0 +1,269 @@
+"""Expected values are closed forms."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+import transformers
+from torch import nn
+
+import torch_nvtx
+from support import processes
+from support.reports import named, noted
+from torch_nvtx import report
+from torch_nvtx.report._costs import formulas, operators
+from torch_nvtx.report._costs.peaks import peaks_of
+
+
+class Layer(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.body = body
+
+    def forward(self, *inputs):
+        return self.body(*inputs)
+
+
+def counted(body, *inputs, backward=True):
+    inputs = [
+        torch.randn(each, requires_grad=backward) if type(each) is tuple else each
+        for each in inputs
+    ]
+    with torch_nvtx.profile(flops=True) as run:
+        output = Layer(body)(*inputs)
+        if backward:
+            (output[0] if isinstance(output, tuple) else output).sum().backward()
+    return run.report, named(run.report, "Layer")
+
+
+def attention(**options):
+    return lambda *qkv: F.scaled_dot_product_attention(*qkv, **options)
+
+
+HEADS = (2, 4, 32, 16)
+ATTENTION = 4 * 2 * 4 * 32 * 32 * 16
+LSTM_WEIGHTS = 2 * (4 * 6 * (8 + 6) + 4 * 6 * (12 + 6))
+CASES = {  # the body, its inputs, the forward's FLOPs, and the backward's as a multiple
+    "matmul": (torch.matmul, [(5, 3, 4), (4, 6)], 2 * 15 * 4 * 6, 2),
+    "batched": (torch.bmm, [(5, 3, 4), (5, 4, 6)], 2 * 15 * 4 * 6, 2),
+    "einsum": (lambda a, b: torch.einsum("bij,bkj->bik", a, b), [(5, 3, 4), (5, 6, 4)], 720, 2),
+    "strided": (nn.Conv2d(4, 6, 3, 2, 1, 2), [(2, 4, 9, 9)], 2 * 2 * 16 * 6 * 4 * 9, 2),
+    "grouped": (nn.Conv1d(4, 6, 3, groups=2), [(2, 4, 9)], 2 * 2 * 7 * 6 * 2 * 3, 2),
+    "unbatched": (nn.Conv3d(2, 3, 2), [(2, 4, 4, 4)], 2 * 27 * 3 * 2 * 8, 2),
+    "transposed": (nn.ConvTranspose2d(4, 6, 3, 2), [(2, 4, 5, 5)], 2 * 200 * 6 * 9, 2),
+    "attention": (attention(), [HEADS] * 3, ATTENTION, 2.5),
+    "causal": (attention(is_causal=True), [HEADS] * 3, ATTENTION / 2, 2.5),
+    "grouped queries": (attention(enable_gqa=True), [HEADS, *[(2, 2, 32, 16)] * 2], ATTENTION, 2.5),
+    "lstm": (nn.LSTM(8, 6, 2, bidirectional=True), [(5, 3, 8)], 2 * 15 * LSTM_WEIGHTS, 2),
+    "gru": (lambda x, h, gru=nn.GRU(8, 6): gru(x, h), [(5, 3, 8), (1, 3, 6)], 30 * 18 * 14, 2),  # noqa: B008
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_operator_forward_and_backward(name):
+    body, inputs, forward, multiple = CASES[name]
+    result, row = counted(body, *inputs)
+    assert (row.forward.flops, row.backward.flops) == (forward, forward * multiple)
+    assert result.uncounted == []
+
+
+def test_the_fast_path_of_an_encoder_layer():
+    layer = nn.TransformerEncoderLayer(16, 2, 64, batch_first=True).eval()
+    with torch.no_grad():
+        result, row = counted(layer, (3, 5, 16), backward=False)
+    assert "Layer.body.linear1" not in {each.name for each in result.rows}
+    assert row.forward.flops == 2 * 15 * (4 * 16 * 16 + 2 * 16 * 64) + 4 * 3 * 5 * 5 * 16
+
+
+@pytest.mark.parametrize(
+    ("signature", "flops"),
+    [
+        (
+            "aten::_scaled_mm c10::Float8_e4m3fn[8,16];c10::Float8_e4m3fn[16,4];float[];float[]",
+            1024,
+        ),
+        ("aten::_grouped_mm c10::BFloat16[8,16];c10::BFloat16[3,16,4];int[3]", 1024),
+        ("aten::_grouped_mm c10::BFloat16[3,8,16];c10::BFloat16[3,16,4]", 3072),
+        ("aten::_cudnn_rnn float[5,3,8];[float[24,8],float[24,6],float[24]];4", 30 * 24 * 14),
+    ],
+)
+def test_operators_that_run_only_on_a_gpu(signature, flops):
+    assert operators.price({}, signature.encode())[:2] == (operators.Status.COUNTED, flops)
+
+
+def test_the_places_of_arguments_agree_with_torchs_schemas():
+    wanted = {"causal": ("is_causal", "custom_mask_type"), "mask": ("output_mask",)}
+    wanted |= {"packed": ("cum_seq_q", "cu_seqlens_q")}
+    wanted |= {key: (key,) for key in ("query", "stride", "padding", "dilation")}
+    checked = 0
+    for name, formula in formulas.FORMULAS.items():
+        for schema in torch._C._jit_get_schemas_for_operator(name)[:1]:
+            for key, place in getattr(formula, "keywords", {}).items():
+                if key in wanted and not (
+                    schema.overload_name.startswith("binary")
+                    and place < 6
+                    and "_pointwise_" not in name
+                ):
+                    assert schema.arguments[place].name in wanted[key], (name, key)
+                    checked += 1
+    assert checked > 50
+
+
+def test_bytes_are_those_of_the_outermost_operators():
+    def body(x, y, index):
+        z = F.dropout(x.view(-1).t() + y.expand(100), training=False)  # 400 + 4 + 400
+        return z.mul_(z)[index]  # 3 * 400, and 16 + 2 * 8
+
+    with torch.no_grad():
+        _, row = counted(body, (10, 10), (1,), torch.tensor([1, 2]), backward=False)
+    assert (row.forward.bytes, row.forward.flops) == (804 + 1200 + 32, 0)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["sparse", "nested"])
+def test_sizes_that_are_not_plain_give_null_and_a_note(kind):
+    odd = torch.eye(4).to_sparse()
+    odd = (
+        odd
+        if kind == "sparse"
+        else torch.nested.nested_tensor([torch.ones(2, 4), torch.ones(3, 4)])
+    )
+    body = torch.mm if kind == "sparse" else lambda a, _: torch.bmm(a, a.transpose(1, 2))
+    result, row = counted(body, odd, (4, 4), backward=False)
+    assert (row.forward.flops, row.forward.bytes, noted(result, "nested, sparse")) == (
+        None,
+        None,
+        True,
+    )
+    assert row.shapes == [[4, 4] if kind == "sparse" else None, [4, 4]]
+
+
+def test_an_unknown_operator_is_listed_until_the_script_registers_it(recorder):
+    text = """
+        import sys, torch, torch_nvtx.report
+        @torch.library.custom_op("mine::work", mutates_args=())
+        def work(x: torch.Tensor, times: int) -> torch.Tensor:
+            return x.sin()
+        if sys.argv[1:]:
+            torch_nvtx.report.register_flops("mine::work", lambda x, times: x[0] * times)
+        model = torch.nn.Sequential(torch.nn.Identity())
+        model[0].forward = lambda x: work(x, 7)
+        model(torch.ones(6))
+    """
+    script = processes.script(recorder.folder, text)
+    result = report.read(recorder.profile("--flops", "python", script))
+    assert [(each.name, each.time_ns > 0) for each in result.uncounted] == [("mine::work", True)]
+    assert (named(result, "Sequential.0").forward.flops, noted(result, "mine::work")) == (
+        None,
+        True,
+    )
+    result = report.read(recorder.profile("-f", "--flops", "python", script, "register"))
+    assert (named(result, "Sequential.0").forward.flops, result.uncounted) == (42, [])
+
+
+def test_a_formula_that_fails_is_named(monkeypatch):
+    monkeypatch.setattr(operators, "_users_formulas", {})
+    report.register_flops("mine::work", lambda: 1)
+    with pytest.raises(report.Error, match="formula for mine::work failed"):
+        operators.price({}, b"mine::work float[2]")
+
+
+def total_of(model, call):
+    with torch_nvtx.profile(flops=True) as run:
+        call(model).backward()
+    assert run.report.uncounted == []
+    return sum(run.report.ranks[0].flops_by_type.values())
+
+
+def test_gpt2():
+    width, layers, length, vocabulary = 768, 12, 64, 50257
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config()).eval()
+    weights = layers * 12 * width**2 + width * vocabulary
+    causal_attention = layers * 2 * length**2 * width
+    tokens = torch.randint(vocabulary, (1, length))
+    found = total_of(model, lambda model: model(tokens, labels=tokens).loss)
+    assert found == pytest.approx(6 * weights * length + 3.5 * causal_attention, rel=0.001)
+
+
+def test_resnet50():
+    first = 112**2 * 64 * 3 * 7 * 7
+    products, inputs, side = first + 2048 * 1000, 64, 56
+    for width, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
+        before, side = side, side if width == 64 else side // 2
+        products += before**2 * inputs * width + side**2 * inputs * 4 * width  # and the shortcut
+        products += side**2 * width**2 * ((9 + 4) * blocks + 4 * (blocks - 1))
+        inputs = 4 * width
+    found = total_of(torchvision.models.resnet50(), lambda m: m(torch.ones(1, 3, 224, 224)).sum())
+    assert found == 2 * (3 * products - first)  # the image gets no gradient
+
+
+def test_a_trace_of_the_programs_own_gets_the_same(tmp_path):
+    model, x = (
+        nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(16, 2)),
+        torch.ones(1, 3, 4, 4),
+    )
+    with torch.profiler.profile(record_shapes=True) as theirs, torch_nvtx.emit_to_profiler():
+        model(x).sum().backward()
+    theirs.export_chrome_trace(str(tmp_path / "trace.json"))
+    with torch_nvtx.profile(flops=True) as run:
+        model(x).sum().backward()
+    for name in ("Sequential.0", "Sequential.2"):
+        a, b = (named(each, name) for each in (report.read(tmp_path / "trace.json"), run.report))
+        assert (a.forward.flops, a.backward.flops) == (b.forward.flops, b.backward.flops)
+        assert a.forward.bytes == b.forward.bytes > 0
+    assert (b.parameters, b.shapes) == (34, [[1, 16]])
+    assert b.source.startswith("torch/nn/modules/linear.py:")
+
+
+def test_rates_need_a_peak_and_diff_shows_what_changed(tmp_path):
+    results = []
+    for width in (8, 16):
+        with torch_nvtx.profile(flops=True, memory=True) as run:
+            nn.Linear(8, width)(torch.ones(4, 8)).sum().backward()
+        (path := tmp_path / f"{width}.json").write_text(report.render(run.report, "json"))
+        results.append(report.read(path, peak_tflops=1e-3, peak_gbps=1e3))
+        assert report.read(path) == run.report
+    cell = named(results[0], "Linear").forward
+    assert (named(run.report, "Linear").forward.peak_share, run.report.ranks[0].mfu) == (None, None)
+    assert (cell.peak_share, cell.bound) == (pytest.approx(512 / cell.cpu_ns), "compute")
+    assert results[0].ranks[0].mfu == pytest.approx(1024 / results[0].ranks[0].wall_ns)
+    changed = {(c.key, c.phase): (c.before, c.after) for c in report.diff(*results).costs if c.path}
+    assert changed["flops", "forward"] == (512, 1024)
+    assert changed["memory_kept_bytes", "forward"] == (128, 256)
+    assert "+100.0" in report.render(report.diff(*results)).partition("FLOPs")[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "tflops", "gbps"),
+    [
+        ("NVIDIA H100 80GB HBM3", 989.5, 3350),
+        ("NVIDIA H100 PCIe", 756.5, 2000),
+        ("NVIDIA A100-PG509-200", 312, None),
+        ("NVIDIA L4", 121, 300),
+        ("NVIDIA L40", None, None),
+        ("NVIDIA GH200", None, None),
+        ("NVIDIA RTX A1000", None, None),
+        ("NVIDIA GeForce RTX 4090 Laptop GPU", None, None),
+        ("NVIDIA A100-SXM4-40GB MIG 1g.5gb", None, None),
+    ],
+)
+def test_a_device_is_known_by_its_whole_name(name, tflops, gbps):
+    peaks = peaks_of(name, None, None)
+    assert (peaks.tflops.get("bfloat16"), peaks.gbps) == (tflops, gbps)
+
+
+def test_inductors_templates_are_counted(recorder):
+    text = """
+        import torch, torch._inductor.config as config
+        config.freezing, config.max_autotune, config.max_autotune_gemm_backends = True, True, "CPP"
+        model = torch.nn.Sequential(torch.nn.Linear(64, 32), torch.nn.ReLU()).eval()
+        with torch.no_grad():
+            compiled = torch.compile(model)
+            [compiled(torch.ones(16, 64)) for _ in range(3)]
+    """
+    script = processes.script(recorder.folder, text)
+    result = report.read(recorder.profile("--flops", "--skip", 1, "python", script))
+    cell = named(result, "Sequential").forward
+    assert (cell.flops, cell.bytes) == (2 * 2 * math.prod((16, 64, 32)), None)

@@ -1,0 +1,112 @@
+"""Each finding fires for a job with its fault, and none for a healthy one."""
+
+from contextlib import nullcontext
+
+import pytest
+
+from support.exports import AUTOGRAD
+from torch_nvtx import report
+
+MS = 1_000_000
+
+
+def run(process, in_layer=lambda p: None, data=0, scale=1, kernel="gemm", again=0):
+    """Two blocks with 10 ms of forward and 20 of backward each. The CPU runs ahead of the GPU."""
+    for step in range(3):
+        with process.loop("step", step):
+            with process.loop("data"):
+                process.now = max(process.now, process.gpu_free) if data else process.now
+                process.wait(data * MS)
+            with process.layer("net"):
+                with process.layer("net.body") as body:
+                    process.launch(10 * MS * scale, kernel)
+                with process.layer("net.head") as head:
+                    process.launch(10 * MS)
+                    in_layer(process)
+            with process.loop("backward"), process.on(AUTOGRAD):
+                for name, id_ in (("net.head", head), ("net.body", body)):
+                    with process.gradient(name, id_):
+                        is_again = again and name == "net.body"
+                        with process.layer(name, "Recompute") if is_again else nullcontext():
+                            process.launch(again * MS if is_again else 1)
+                        process.launch(20 * MS * (scale if name == "net.body" else 1), kernel)
+    process.now = process.gpu_free
+
+
+def waits_then(milliseconds):
+    return lambda process: (process.synchronize(), process.wait(milliseconds * MS))
+
+
+def tiny_kernels(count):
+    def launch(process):
+        process.wait(20 * MS)  # until the GPU has caught up
+        process.now = max(process.now, process.gpu_free)
+        for _ in range(count):
+            process.wait(100_000), process.launch(2000)
+
+    return launch
+
+
+def launches(milliseconds, *what):
+    return lambda process: process.launch(milliseconds * MS, *what)
+
+
+# The row to blame, the cost per step in ms, a job with the fault, and one with too little of it.
+FAULTS = {
+    "data_wait": ("data", 30, {"data": 30}, {"data": 2}),
+    "host_sync": ("net.head", 15, {"in_layer": waits_then(15)}, {"in_layer": waits_then(0)}),
+    "launch_bound": (
+        "net.head",
+        40,
+        {"in_layer": tiny_kernels(400)},
+        {"in_layer": tiny_kernels(9)},
+    ),
+    "copies": ("net.head", 20, *({"in_layer": launches(n, "", "MEMCPY")} for n in (20, 2))),
+    "exposed_comm": (
+        "net.head",
+        20,
+        *({"in_layer": launches(n, "ncclAllReduce")} for n in (20, 2)),
+    ),
+    "recompute": ("net.body", 20, {"again": 20}, {"again": 2}),
+    "full_precision": ("net.body", 30, {"kernel": "ampere_sgemm_128x64"}, {"kernel": "bf16_gemm"}),
+}
+
+
+@pytest.mark.parametrize("code", FAULTS)
+def test_a_fault_is_found_in_its_row(export, read, code):
+    name, cost, faulty, _ = FAULTS[code]
+    run(export.process(), **faulty)
+    result = read()
+    (finding,) = result.findings
+    assert (finding.code, result.rows[finding.row].name) == (code, name)
+    assert finding.cost_ns / 3 / MS == pytest.approx(cost, rel=0.05)
+    assert f"1. `{name}`" in str(result)
+
+
+@pytest.mark.parametrize("code", FAULTS)
+def test_too_little_of_it_is_no_finding(export, read, code):
+    run(export.process(), **FAULTS[code][3])
+    assert read().findings == []
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_a_straggler(export, read, scale):
+    for rank in range(3):
+        run(export.process(rank), scale=scale if rank == 1 else 1)
+    result = read()
+    found = [
+        (f.code, f.rank, result.rows[f.row].name, f.cost_ns // (3 * MS)) for f in result.findings
+    ]
+    assert found == [("straggler", 1, "net.body", 30)] * (scale - 1)
+
+
+def test_waits_idle_time_and_kernels_are_columns_when_asked_for(export, read):
+    run(export.process(), in_layer=waits_then(15))
+    result = read()
+    line = next(
+        x
+        for x in report.render(result, columns=["syncs", "idle", "kernels"]).splitlines()
+        if "head" in x
+    )
+    syncs, _, idle, kernels = map(float, line.split()[-4:])
+    assert (syncs, round(idle), kernels, "Syncs" in str(result)) == (1, 15, 3, False)
