@@ -9,6 +9,7 @@
 #include "nvtx/annotation.h"
 #include "nvtx/format.h"
 #include "python/report_traces.h"
+#include "python/torch_signature.h"
 #include "report/operator_label.h"
 
 namespace torch_nvtx::report {
@@ -174,7 +175,9 @@ class TorchTrace final : public TraceReader {
           name.find("::") != std::string_view::npos &&
           name.find("autograd::") == std::string_view::npos) {
         timeline().add_operation(thread_of(event), range.start, range.end,
-                                 signature_of(name, arguments), false);
+                                 signature_of(name, arguments.find(sizes_), arguments.find(types_),
+                                              arguments.find(values_)),
+                                 false);
       }
     }
   }
@@ -212,43 +215,6 @@ class TorchTrace final : public TraceReader {
     has_our_steps_ |= end && found.domain == format::kLoopDomain && found.payload &&
                       found.message != format::kEpochRange;
     timeline().add_range(event);
-  }
-
-  // In the form of our own, which nvtx/format.h describes.
-  [[nodiscard]] std::string signature_of(std::string_view name, const JsonObject& arguments) const {
-    const auto item = [](PyObject* list, Py_ssize_t index) {
-      const bool is_there = list != nullptr && PyList_Check(list) && index < PyList_GET_SIZE(list);
-      return is_there ? PyList_GET_ITEM(list, index) : nullptr;
-    };
-    const auto text_at = [&](const Key& key, Py_ssize_t index) {
-      PyObject* value = item(arguments.find(key), index);
-      return value != nullptr && PyUnicode_Check(value) ? JsonObject::to_text(value) : "";
-    };
-    const auto append_sizes = [&item](std::string& text, PyObject* sizes) {
-      text += '[';
-      for (Py_ssize_t at = 0; item(sizes, at) != nullptr; ++at) {
-        const auto size = JsonObject::to_whole(item(sizes, at));
-        text.append(at > 0 ? "," : "").append(size ? std::to_string(*size) : "?");
-      }
-      text += ']';
-    };
-    std::string text(name);
-    for (Py_ssize_t index = 0; PyObject* sizes = item(arguments.find(sizes_), index); ++index) {
-      const std::string_view type = text_at(types_, index);
-      text += index == 0 ? ' ' : ';';
-      if (type == "TensorList") {
-        text += '[';
-        for (Py_ssize_t at = 0; item(sizes, at) != nullptr; ++at) {
-          append_sizes(text.append(at > 0 ? ",Tensor" : "Tensor"), item(sizes, at));
-        }
-        text += ']';
-      } else if (type.empty() || starts_with(type, "Scalar") || type == "GenericList") {
-        text += text_at(values_, index);
-      } else {
-        append_sizes(text.append(type), sizes);
-      }
-    }
-    return text;
   }
 
   void add_memory_event(const JsonObject& event) {

@@ -20,7 +20,7 @@ bool is_span(Time start, Time end) {
   return is_time(start) && is_time(end) && start <= end && end - start < kLongestSpan;
 }
 
-constexpr std::int64_t kMostBytes = std::int64_t{1} << 44U;
+constexpr std::int64_t kMostBytes = 16'000'000'000'000;
 
 // The words of the text that are numbers.
 std::vector<std::int64_t> numbers_in(std::string_view text) {

@@ -1,12 +1,16 @@
 """Opens the page in headless Chromium."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
+import torch
 from playwright.sync_api import sync_playwright
 
-from support.exports import train
-from torch_nvtx import report
+import torch_nvtx
+from support.exports import train, trained
+from support.isolation import stopped_session
+from torch_nvtx import cli, report
 
 NASTY = "<img src=x onerror=alert(1)><b>&amp;</script>"
 
@@ -21,66 +25,155 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, export, read, tmp_path):
-    for rank in (0, 1):
-        process = export.process(rank)
-        train(process, blocks=3, scale=lambda _, block, rank=rank: 1 + block + rank)
-        with process.range(NASTY):
-            process.launch(20_000_000, NASTY)
-    (path := tmp_path / "report.html").write_text(report.render(read(), "html"), encoding="utf-8")
-    page, trouble = browser.new_context(offline=True).new_page(), []
-    for event in ("pageerror", "dialog"):
-        page.on(event, trouble.append)
-    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
-    page.goto(path.as_uri())
-    yield page
-    page.context.close()
+def opened(browser, tmp_path):
+    """Fails the test if a page has an error, shows a dialog or uses the network."""
+    context, trouble = (
+        browser.new_context(offline=True, viewport={"width": 1000, "height": 800}),
+        [],
+    )
+
+    def opened(text):
+        (path := tmp_path / "page.html").write_text(text, encoding="utf-8")
+        page = context.new_page()
+        for event in ("pageerror", "dialog"):
+            page.on(event, trouble.append)
+        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+        page.on(
+            "request",
+            lambda asked: (
+                asked.url == path.as_uri()
+                or asked.url.startswith("data:")
+                or trouble.append(asked.url)
+            ),
+        )
+        page.goto(path.as_uri())
+        return page
+
+    yield opened
+    context.close()
     assert trouble == []
 
 
+@pytest.fixture
+def result(export, read):
+    for rank in (0, 1):
+        process = export.process(rank)
+        process.fact('layer ["model.blocks.0", 1000, "model.py:7"]')
+        train(process, blocks=9, scale=lambda _, block, rank=rank: 1 + block * (1 + rank))
+        with process.range(NASTY):
+            process.launch(20_000_000, NASTY)
+    return read()
+
+
+@pytest.fixture
+def page(opened, result):
+    return opened(report.render(result, "html"))
+
+
 def names(page):
-    return page.locator("#layers .name").all_text_contents()
+    return page.locator("#lines .name").all_text_contents()
 
 
-def test_the_tree_sorts_searches_and_folds(page):
-    blocks = [f"model.blocks.{index}" for index in range(3)]
-    assert names(page) == ["step", "model", *blocks, "backward", "optimizer", NASTY]
-    page.click("#layers th:has-text('Backward')")
+def charts(page):
+    return page.locator("#charts .js-plotly-plot").evaluate_all("all => all.map((each) => each.id)")
+
+
+def test_it_opens_on_the_answer_and_fits(page):
+    assert "Median step" in page.inner_text("#summary")
+    assert "Backward 90.00" in page.inner_text("#summary")
+    assert names(page) == ["step", "model", "blocks.*", "backward", "optimizer", NASTY]
+    assert "gemm_grad" in page.inner_text("#details")
+    assert charts(page) == ["icicle", "steps", "ranks"]
+    assert page.evaluate("document.documentElement.scrollWidth") == 1000
+
+
+def test_a_finding_leads_to_its_row_and_rank(page):
+    page.click("#findings a")
+    assert (page.input_value("#rank"), page.inner_text("#details h2")) == ("1", "model.blocks.*")
+    assert page.locator("#details .blocks .bar").count() == 9
+    assert "torch-nvtx ncu model.blocks.0 --phase backward" in page.inner_text("#details")
+    page.click("#details button")
+    assert page.evaluate("getSelection().toString()").startswith("torch-nvtx ncu")
+
+
+def test_the_tree_switches_sorts_searches_and_folds(page):
+    page.select_option("#view", "tree")
+    blocks = [f"blocks.{index}" for index in range(9)]
+    assert names(page)[2:11] == blocks
+    page.click("#head button:text-is('Backward')")
     assert [name for name in names(page) if name in blocks] == blocks[::-1]
-    page.fill("#search", "BLOCKS.1")
-    assert names(page) == ["step", "model", "model.blocks.1"]
+    page.fill("#search", "BLOCKS.0")
+    assert names(page) == ["step", "model", "blocks.0"]
+    page.press("#search", "Enter")
+    assert "1 k parameters" in page.inner_text("#details")
+    assert "model.py:7" in page.inner_text("#details")
     page.fill("#search", "")
-    page.locator("#layers button.toggle").first.click()
-    assert sorted(names(page)) == [NASTY, "step"]
+    page.click("#lines .toggle >> nth=0")
+    assert names(page) == ["step", NASTY]
+    page.select_option("#view", "class")
+    assert names(page)[0] == "Block"
 
 
-def test_a_row_shows_its_kernels_for_the_chosen_rank(page):
-    page.select_option("#rank", "1")
-    page.click("#layers .name:text-is('model.blocks.2')")
-    cells = page.locator("#kernels td").all_text_contents()
-    assert cells == ["gemm_grad", "backward", "1", "8.00", "gemm", "forward", "1", "1.00"]
+def test_the_keyboard(page):
+    page.focus("#tree")
+    for key in ("ArrowDown", "ArrowDown", "ArrowLeft"):
+        page.keyboard.press(key)
+    assert (page.inner_text("#details h2"), "blocks.*" in names(page)) == ("model", False)
+    page.keyboard.press("End")
+    assert page.inner_text("#details h2") == NASTY
+    page.keyboard.press("/")
+    assert page.evaluate("document.activeElement.id") == "search"
 
 
-def test_the_page_goes_kind_by_kind(browser, export, read, tmp_path):
-    process = export.process()
-    train(process)
-    with process.loop("check", 0), process.range("only here"):
-        process.launch(1000)
-    (path := tmp_path / "report.html").write_text(report.render(read(), "html"), encoding="utf-8")
-    with browser.new_page() as page:
-        page.goto(path.as_uri())
-        assert "only here" not in names(page)
-        page.select_option("#kind", label="check")
-        assert names(page) == ["check", "only here"]
+def test_names_stay_text_and_a_tile_chooses_its_row(page):
+    page.click("#lines .name >> nth=-1")
+    assert page.locator("body img, body b").count() == 0
+    page.locator("#icicle .slice:has-text('blocks.*')").last.click(force=True)
+    assert page.inner_text("#details h2") == "model.blocks.*"
 
 
-def test_the_chart_has_both_directions_and_names_stay_text(page):
-    page.wait_for_selector("#chart .slice")
-    labels = page.locator("#chart .slice text").all_text_contents()
-    assert {"forward", "backward", NASTY} <= set(labels)
-    assert labels.count("blocks.2") == 2
-    page.locator("#chart .slice", has_text="onerror").locator("path").click(force=True)
-    page.wait_for_selector("#kernels td")
-    assert page.locator("#kernels td").first.text_content() == NASTY
-    assert page.locator("img, b").count() == 0
+def test_light_and_dark(page):
+    background = "getComputedStyle(document.body).backgroundColor"
+    light = page.evaluate(background)
+    page.click("#theme")
+    assert page.evaluate(background) != light
+    assert len(charts(page)) == 3
+
+
+def test_flops_memory_and_kinds_inside_a_notebooks_frame(opened):
+    model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Tanh())
+    with stopped_session(), torch_nvtx.profile(flops=True, memory=True) as run:
+        optimizer = torch.optim.SGD(model.parameters(), 0.0)
+        for _ in range(2):
+            model(torch.ones(8, 64)).sum().backward(), optimizer.step()
+        with torch.no_grad():
+            model.eval()(torch.ones(8, 64))
+    frame = opened(run.report._repr_mimebundle_()["text/html"]).frames[1]
+    frame.wait_for_selector("#memory .main-svg")
+    assert charts(frame) == ["icicle", "steps", "roofline", "memory"]
+    frame.click("#lines .name:text-is('0 Linear')")
+    assert all(text in frame.inner_text("#details") for text in ("65.5 k", "8x64", "Memory kept"))
+    frame.select_option("#kind", label="eval")
+    assert "optimizer" not in names(frame)
+
+
+def test_a_large_tree_has_elements_only_for_the_lines_in_sight(opened, result):
+    step, model, block = result.rows[:3]
+    many = [replace(block, id=10 + n, name=f"model.leaf{n}x") for n in range(5000)]
+    result = replace(result, rows=[step, model, *many], ranks=result.ranks[:1], findings=[])
+    page = opened(report.render(result, "html"))
+    page.focus("#tree")
+    page.keyboard.press("End")
+    assert page.inner_text("#details h2") == "model.leaf4999x"
+    assert len(names(page)) < 100
+
+
+def test_a_comparison(opened, tmp_path):
+    before = trained(tmp_path / "a.sqlite", blocks=9)
+    after = trained(tmp_path / "b.sqlite", blocks=9, scale=lambda *_: 2)
+    assert cli.main(["diff", str(before), str(after), "-o", str(tmp_path / "diff.html")]) == 0
+    page = opened((tmp_path / "diff.html").read_text(encoding="utf-8"))
+    assert "+65.5%" in page.inner_text("#summary .slower >> nth=1")
+    assert names(page) == ["step", "model", "blocks.*", "optimizer"]
+    page.click("#lines .name:text-is('blocks.*')")
+    assert "18.00\t36.00\t+100.0%" in page.inner_text("#details")

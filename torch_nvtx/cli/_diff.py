@@ -6,11 +6,10 @@ from pathlib import Path
 
 from ..report import Change, Error, diff
 from ..report._analysis.compare import COUNTED_DIFFERENTLY
-from ..report._renderers.render import write
+from ..report._analysis.views import BLOCKS
+from ..report._renderers.render import FORMATS, write
 from ..report._text import counted
 from . import _output
-
-_FORMATS = ("terminal", "json", "csv")
 
 
 def _percent(text: str) -> float:
@@ -32,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="exit with 1 if the step, or a row of at least 1%% of it, clearly grew by more",
     )
     _output.add_view_options(parser)
-    _output.add_file_options(parser, _FORMATS)
+    _output.add_file_options(parser, FORMATS)
 
 
 def _describe(change: Change) -> str:
@@ -50,8 +49,9 @@ def run(options: argparse.Namespace) -> int:
     judged = diff(before, after)
     if options.fail_above is not None and COUNTED_DIFFERENTLY in judged.notes:
         raise Error(COUNTED_DIFFERENTLY)
-    result = judged if options.view in (None, "tree") else diff(before, after, view=options.view)
-    format = _output.chosen_format(options, _FORMATS)
+    format = _output.chosen_format(options, FORMATS)
+    view = options.view or (BLOCKS if format == "html" else "tree")
+    result = judged if view == "tree" else diff(before, after, view=view)
     _output.deliver(options.output, format, lambda out: write(result, out, format, top=options.top))
     grown = [] if options.fail_above is None else judged.regressions(options.fail_above)
     if grown:

@@ -1,5 +1,8 @@
 """Sets FLOPs and bytes against time and the device's peaks."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 from .._costs.peaks import Peaks, peaks_of
 from .._model import Bound, Cell, Clock, Rank, Report, Row
 from . import split
@@ -16,6 +19,14 @@ def working_ns(cell: Cell, clock: Clock) -> int:
 def is_counted(cell: Cell, clock: Clock) -> bool:
     """Whether its FLOPs are those of nearly all its time, so that they give a rate."""
     return (cell.uncounted_ns or 0) <= _MOST_UNCOUNTED * working_ns(cell, clock)
+
+
+def recompute_in_backward(rows: Sequence[Row]) -> dict[int, int]:
+    """For each row, the FLOPs of its backward that are a recompute of the layers inside it."""
+    below: Counter[int | None] = Counter()
+    for row in reversed(rows):
+        below[row.parent] += (row.recompute.flops or 0) if row.recompute else below[row.id]
+    return {row.id: 0 if row.recompute else below[row.id] for row in rows}
 
 
 def _peaks(report: Report, rank: Rank) -> Peaks:

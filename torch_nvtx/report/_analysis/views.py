@@ -18,6 +18,7 @@ _INDEX = re.compile(r"(?<![^\W_])(?<!#)\d+(?![^\W_])")
 
 # Fewer equal layers than this, side by side in a Sequential, are each of interest.
 _MANY_LEAVES = 8
+BLOCKS = "blocks"  # the view that people see unless they choose one
 
 
 @dataclass
@@ -30,13 +31,13 @@ class Group:
     outermost: list[Row] = field(default_factory=list)  # those that lie in no other member
 
 
-def _merged_kernels(lists: Iterable[list[Kernel]]) -> list[Kernel]:
+def merged_kernels(lists: Iterable[Sequence[Kernel]], most: int = TOP_KERNELS) -> list[Kernel]:
     calls: Counter[str] = Counter()
     times: Counter[str] = Counter()
     for kernel in (kernel for kernels in lists for kernel in kernels):
         calls[kernel.name] += kernel.calls
         times[kernel.name] += kernel.gpu_ns
-    return [Kernel(name, calls[name], ns) for name, ns in times.most_common(TOP_KERNELS)]
+    return [Kernel(name, calls[name], ns) for name, ns in times.most_common(most)]
 
 
 def _merged_cell(cells: Sequence[Cell], outermost: Sequence[Cell]) -> Cell | None:
@@ -52,9 +53,9 @@ def _merged_cell(cells: Sequence[Cell], outermost: Sequence[Cell]) -> Cell | Non
     for cell in outermost:
         by_type.update(cell.flops_by_type or {})
     merged.flops_by_type = None if merged.flops is None else dict(by_type)
-    merged.kernels = _merged_kernels(cell.kernels for cell in outermost)
+    merged.kernels = merged_kernels(cell.kernels for cell in outermost)
     if merged.own_kernels is not None:
-        merged.own_kernels = _merged_kernels(cell.own_kernels or [] for cell in cells)
+        merged.own_kernels = merged_kernels(cell.own_kernels or [] for cell in cells)
     return merged
 
 
@@ -67,6 +68,8 @@ def _sum_if_known(values: Sequence[int | None]) -> int | None:
 
 
 def merged(group: Group) -> Row:
+    if len(group.members) == 1:
+        return replace(group.members[0], parent=group.parent, name=group.name)
     classes = {row.module_class for row in group.members}
     result = replace(
         group.members[0],
@@ -119,6 +122,11 @@ def _folded(rows: Sequence[Row], only_blocks: bool = False) -> list[Group]:
         group.outermost.append(row)
         stand_in[row.id] = group.members[0].id
     return list(groups.values())
+
+
+def blocks(rows: Sequence[Row]) -> list[Group]:
+    """Like the folded view, but layers of different classes, and a few of one, stay apart."""
+    return _folded(rows, only_blocks=True)
 
 
 def _with_wildcards(first: str, second: str) -> str:
@@ -182,6 +190,8 @@ def whole_time(report: Report, rank: Rank) -> int:
 
 
 def grouping(report: Report, view: str) -> Callable[[Sequence[Row]], list[Group]]:
+    if view == BLOCKS:
+        return blocks if report.view == "tree" else _unchanged
     if view not in VIEWS:
         raise ValueError(f"view must be one of {', '.join(VIEWS)}, not {view!r}")
     if view in ("tree", report.view):
@@ -227,11 +237,9 @@ def arranged(report: Report, view: str) -> Report:
 
 
 def with_blocks_folded(report: Report) -> Report:
-    """Like the folded view, but layers of different classes, and a few of one, stay apart."""
     if report.view != "tree":
         return report
-    group = partial(_folded, only_blocks=True)
-    return kinds.in_each(report, partial(_regrouped, group=group, view="folded"))
+    return kinds.in_each(report, partial(_regrouped, group=blocks, view="folded"))
 
 
 def _largest(report: Report, top: int, keeps_loop: bool) -> Report:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 _WORD = re.compile(r"(?<!\w)[A-Za-z_]\w*(?!\w|::)")  # an identifier that is no namespace
 _FUNCTION = re.compile(r"void |[\w:]+[<(]")
@@ -20,6 +21,7 @@ _PLUMBING = re.compile(
 )
 
 
+@lru_cache(maxsize=4096)
 def _gist(name: str) -> str:
     words: list[str] = [word for word in _WORD.findall(name) if not _PLUMBING.fullmatch(word)]
     if not words or not _FUNCTION.match(name):

@@ -20,13 +20,13 @@ FORMATS = ("terminal", "json", "csv", "html")
 _FILE_WIDTH = 100
 
 
-def _for_reading(report: Report, view: str | None, folds: bool) -> Report:
+def _for_reading(report: Report, view: str | None) -> Report:
     if report.view == "tree":
         report = kinds.in_each(
             report, lambda r: replace(r, rows=with_helpers_under_callers(r.rows))
         )
     if view is None:
-        return views.with_blocks_folded(report) if folds else report
+        return views.with_blocks_folded(report)
     return views.arranged(report, view)
 
 
@@ -73,9 +73,8 @@ def write(
     columns: Sequence[str] = (),
 ) -> None:
     """Like `render`, but a terminal gets its own width and colours."""
-    allowed = FORMATS if isinstance(result, Report) else FORMATS[:3]
-    if format not in allowed:
-        raise ValueError(f"format must be one of {', '.join(allowed)}, not {format!r}")
+    if format not in FORMATS:
+        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
     if unknown := set(columns) - OPTIONAL.keys():
         raise ValueError(f"columns must be among {', '.join(OPTIONAL)}, not {min(unknown)!r}")
     if top is not None and top < 1:
@@ -83,23 +82,27 @@ def write(
     if isinstance(result, Report):
         result = kinds.completed(result)
         result = views.of_ranks(result, ranks) if ranks else result
-        if format in ("terminal", "html"):
-            result = _for_reading(result, view, folds=format == "terminal")
+        if format == "terminal":
+            result = _for_reading(result, view)
+        elif format == "html":
+            views.grouping(result, view or "tree")  # the page has every view, so this only checks
         else:
             result = views.arranged(result, view or "tree")
-        if top is not None and format != "terminal":
-            result = views.largest(result, top, keeps_loop=format == "html")
-
+            result = result if top is None else views.largest(result, top)
     if format == "json":
         out.write(json_report.dumps(result))
     elif format == "csv":
         out.write(
             csv_table.report(result) if isinstance(result, Report) else csv_table.diff(result)
         )
-    elif format == "html" and isinstance(result, Report):
+    elif format == "html":
         from . import html_page  # slow to import, and often not needed
 
-        out.write(html_page.page(result))
+        out.write(
+            html_page.report(result, view, top)
+            if isinstance(result, Report)
+            else html_page.diff(result)
+        )
     else:
         _write_table(result, out, top, kernels, columns, every_rank=bool(ranks))
 

@@ -1,6 +1,5 @@
 """What stands under the table of times: FLOPs, memory and findings, where there are any."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 
@@ -39,11 +38,7 @@ def work(report: Report, rank: Rank, shown: Sequence[Row], width: int) -> Iterat
     if not any(cell.flops is not None for row in shown for _, cell in row._cells()):
         return
 
-    recomputed: Counter[int | None] = Counter()  # which the backward of the layers above holds
-    for each in reversed(report.rows):
-        recomputed[each.parent] += (
-            each.recompute.flops or 0 if each.recompute else recomputed[each.id]
-        )
+    recomputed = rates.recompute_in_backward(report.rows)
 
     def figures(row: Row) -> dict[str, str]:
         cells = whole_cells(row)
@@ -53,7 +48,7 @@ def work(report: Report, rank: Rank, shown: Sequence[Row], width: int) -> Iterat
         has_share = at_peak and all(cell.peak_share or cell.flops == 0 for cell in cells)
         directions = {"Forward": row.forward, "Backward": row.backward} if row._is_layer else {}
         counts = {title: cell.flops for title, cell in directions.items() if cell}
-        if not row.recompute and (backward := counts.get("Backward")):
+        if backward := counts.get("Backward"):
             counts["Backward"] = backward - recomputed[row.id]
         if not all(rates.is_counted(cell, report.clock) for cell in cells):
             flops = None
