@@ -8,7 +8,9 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 .PHONY: demo test test-gpu test-matrix soak sanitize lint format bench clean
 
 demo: .venv/has-examples
-	$(BIN)/torch-nvtx profile --capture -- python examples/resnet18.py
+	$(BIN)/torch-nvtx profile --capture --flops --memory -f -o profiles/demo/resnet18 -- python examples/resnet18.py
+	$(BIN)/torch-nvtx report "$$(ls -td profiles/demo/resnet18* | head -1)" -f -o profiles/demo/report.html
+	@echo "The page is in profiles/demo/report.html"
 
 test: .venv/has-test
 	$(BIN)/torch-nvtx build
@@ -48,6 +50,7 @@ bench: .venv/has-bench
 	$(BIN)/python benchmarks/trainers.py
 	$(BIN)/python benchmarks/report_speed.py
 	$(BIN)/python benchmarks/trace_speed.py
+	$(BIN)/python benchmarks/large_page.py
 	$(BIN)/python benchmarks/first_build.py
 	$(BIN)/python benchmarks/breakdown.py
 

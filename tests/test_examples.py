@@ -1,5 +1,9 @@
 import csv
 import io
+import sys
+
+import nbclient
+import nbformat
 
 from support import ROOT, processes
 from support.models import assert_nodes_pair
@@ -55,3 +59,27 @@ def test_finetune_gpt2(recorder):
     losses = [float(line.split()[1]) for line in recorder.done.stdout.splitlines()]
     assert len(losses) == 3
     assert max(losses) < 7  # an untrained model scores 10.8
+
+
+def test_generate(recorder):
+    result = report.read(recorder.profile("--", "python", EXAMPLES / "generate.py"))
+    assert {kind.name: kind.steps for kind in result.kinds} == {"prefill": 3, "decode": 21}
+
+
+def test_long_job(tmp_path):
+    words = "profile", "--recorder", "--on-demand", "--", sys.executable, EXAMPLES / "long_job.py"
+    with processes.running(sys.executable, "-m", "torch_nvtx", *words, cwd=tmp_path) as job:
+        processes.read_until(job, "step 0")
+        printed = processes.cli("trigger", job.pid, "--steps", 5).stdout
+    assert all(text in printed for text in ("from 5 steps", "layers.*", "profiles/run1.1"))
+
+
+def test_the_notebook_in_a_real_kernel(tmp_path):
+    notebook = nbformat.read(EXAMPLES / "notebook.ipynb", 4)
+    nbclient.NotebookClient(notebook, timeout=300).execute(
+        env=processes.environment(), cwd=tmp_path
+    )
+    page, frame = (out.data for cell in notebook.cells[1:] for out in cell.outputs if "data" in out)
+    assert page["text/plain"].startswith("train: CPU ms per step, from 5 steps")
+    assert page["text/html"].startswith("<iframe")
+    assert str(5 * 2 * 64 * 256 * 1024) in frame["text/plain"].replace(".0", "")

@@ -4,15 +4,12 @@ import json
 import socket
 import threading
 
-import nbclient
-import nbformat
 import pandas as pd
 import pytest
 import torch
 from torch import nn
 
 import torch_nvtx
-from support import processes
 from support.isolation import stopped_session
 from support.reports import named
 from torch_nvtx import report
@@ -176,18 +173,3 @@ def test_layers_nest_in_each_trace_of_the_programs_profiler(tmp_path):
         for a, b in ((a, b) for a in ours for b in events):
             first, second = sorted((a, b), key=lambda event: event["ts"])
             assert not second["ts"] < first["ts"] + first["dur"] < second["ts"] + second["dur"]
-
-
-def test_in_a_jupyter_kernel(tmp_path):
-    source = """
-import torch, torch_nvtx
-with torch_nvtx.profile() as run:
-    torch.nn.Linear(2, 2)(torch.ones(2))
-run.report"""
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
-    client = nbclient.NotebookClient(notebook, timeout=300)
-    client.execute(env=processes.environment(), cwd=tmp_path)
-    (shown,) = (out.data for out in notebook.cells[0].outputs if "data" in out)
-    assert shown["text/plain"].startswith("Linear: CPU ms")
-    assert shown["text/html"].startswith("<iframe")
-    assert "Linear" in shown["text/html"]
