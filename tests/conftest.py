@@ -62,3 +62,9 @@ def profiler(request, tmp_path):
 @pytest.fixture
 def recorder(tmp_path):
     return processes.Profiler(None, tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _no_progress_line(monkeypatch):
+    """Or what a command prints would depend on how fast the machine is."""
+    monkeypatch.setattr("torch_nvtx.cli._progress._QUIET_SECONDS", 3600)

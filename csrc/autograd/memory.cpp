@@ -183,6 +183,9 @@ void mark_holder(int holder, const std::vector<at::Tensor>& tensors) {
     if (tensor.is_cpu()) {
       listener->cpu.adopt(tensor.storage(), address, holder == kGradients);
     }
+    if (holder < 0) {
+      continue;
+    }
     std::string& text = texts[number_of(tensor.device())];
     if (text.size() > kLongestMark) {
       core->mark_memory(std::exchange(text, {}).c_str());

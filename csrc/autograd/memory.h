@@ -20,7 +20,7 @@ void hide_memory_listener(bool is_hidden);
 // While this is off, it still keeps count of the CPU's memory, which torch does not.
 void mark_memory_events(bool is_wanted);
 
-// Says who holds these tensors' memory.
+// Says who holds these tensors' memory. With a negative holder, they only count towards the total.
 void mark_holder(int holder, const std::vector<at::Tensor>& tensors);
 
 }  // namespace torch_nvtx

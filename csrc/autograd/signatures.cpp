@@ -72,10 +72,18 @@ struct SignatureState {
   int depth = 0;
 };
 
+// Under vmap a tensor shows the sizes of one sample, and torch.func.grad may wrap such a tensor.
+bool may_hide_a_batch(const at::Tensor& tensor) {
+  const c10::DispatchKeySet keys = tensor.key_set();
+  return keys.has(c10::DispatchKey::Batched) || keys.has(c10::DispatchKey::FuncTorchBatched) ||
+         keys.has(c10::DispatchKey::FuncTorchGradWrapper);
+}
+
 bool is_plain(const at::Tensor& tensor) {
   const bool is_dense = tensor.layout() == at::kStrided || tensor.is_mkldnn();
   // Asking a subclass might run Python. Its own operators come here again with plain tensors.
-  return is_dense && !tensor.is_nested() && !tensor.key_set().has(c10::DispatchKey::Python) &&
+  return is_dense && !may_hide_a_batch(tensor) && !tensor.is_nested() &&
+         !tensor.key_set().has(c10::DispatchKey::Python) &&
          !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
 }
 
@@ -210,7 +218,7 @@ std::unique_ptr<at::ObserverContext> begin_signature(const at::RecordFunction& e
   // Tracing, or a wrapper such as DTensor. The operators that really run follow.
   bool is_stand_in = false;
   for (const c10::IValue& input : event.inputs()) {
-    for_each_tensor(input, [&is_stand_in](const at::Tensor& tensor) {
+    for_each_tensor(input, [&](const at::Tensor& tensor) {
       is_stand_in |= tensor.is_meta() ||
                      (tensor.key_set().has(c10::DispatchKey::Python) && !tensor.is_nested());
     });

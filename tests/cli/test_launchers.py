@@ -102,3 +102,12 @@ def test_a_forked_worker_is_recorded_or_explained(tmp_path, nsys, backend):
         assert named(report.read(tmp_path / "out"), "Linear").forward.calls == 6
     else:
         assert "forked process" in done.stderr
+
+
+def test_the_scripts_own_profiler_is_blamed_and_not_skip(tmp_path):
+    text = f"{SERVE}\n    with torch.profiler.profile(): serve()"
+    words = "--backend=torch", *WINDOW, "python", processes.script(tmp_path, text)
+    done = processes.cli("profile", *words, cwd=tmp_path, code=2)
+    last_words = done.stderr.partition("never opened")[2]
+    assert "torch.profiler was not free" in last_words
+    assert "--skip" not in last_words

@@ -236,3 +236,11 @@ def test_inductors_templates_are_counted(recorder):
     result = report.read(recorder.profile("--flops", "--skip", 1, "python", script))
     cell = named(result, "Sequential").forward
     assert (cell.flops, cell.bytes) == (2 * 2 * math.prod((16, 64, 32)), None)
+
+
+def test_under_vmap_one_samples_count_is_not_given_for_the_batch():
+    weight = torch.randn(16, 32)
+    for body in (lambda x: x @ weight, torch.func.grad(lambda x: (x @ weight).sum())):
+        found, layer = counted(torch.vmap(body), (64, 4, 16), backward=False)
+        assert layer.forward.flops is None
+        assert noted(found, "vmap")

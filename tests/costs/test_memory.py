@@ -1,4 +1,5 @@
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -122,3 +123,22 @@ def test_no_tensor_lives_longer():
         del x, y
         layer.zero_grad()
         assert [reference() for reference in references] == [None] * 3
+
+
+def test_buffers_count_towards_the_peak():
+    model = nn.Linear(4, 4)
+    model.register_buffer("table", torch.zeros(MIB))
+    with torch_nvtx.profile(memory=True) as run:
+        model(torch.ones(4))
+    assert run.report.ranks[0].memory_peak_bytes // MIB == 4
+
+
+def test_the_gradients_of_another_threads_model_are_left_alone(monkeypatch):
+    """That thread's backward may be setting them."""
+    ours, theirs, seen = nn.Linear(4, 4), nn.Linear(4, 4), []
+    watched = property(lambda weight: seen.append(id(weight)))
+    with torch_nvtx.profile(memory=True), ThreadPoolExecutor(1) as pool:
+        monkeypatch.setattr(nn.Parameter, "grad", watched, raising=False)
+        pool.submit(lambda: theirs(torch.ones(4)).sum().backward()).result()
+        ours(torch.ones(4)).sum().backward()
+    assert set(seen) == set(map(id, ours.parameters()))

@@ -173,3 +173,25 @@ def test_layers_nest_in_each_trace_of_the_programs_profiler(tmp_path):
         for a, b in ((a, b) for a in ours for b in events):
             first, second = sorted((a, b), key=lambda event: event["ts"])
             assert not second["ts"] < first["ts"] + first["dur"] < second["ts"] + second["dur"]
+
+
+@alone
+def test_what_compiled_in_one_block_is_no_concern_of_the_next(recwarn):
+    torch.compiler.reset()
+    job, steps = Job(), []
+    job.model = torch.compile(job.model, backend="aot_eager")
+    for _ in range(3):
+        with torch_nvtx.profile() as run:
+            job.train(3)
+        steps.append(run.report.steps)
+        assert named(run.report, "Sequential").forward.calls == steps[-1]
+    assert steps == [2, 3, 3]
+    assert not [each for each in recwarn if "torch_nvtx:" in str(each.message)]
+
+
+@alone
+def test_a_model_that_is_first_called_by_jit_trace(recwarn):
+    with torch_nvtx.profile() as run:
+        torch.jit.trace(nn.Sequential(nn.Linear(4, 4)), torch.ones(4), check_trace=False)
+    assert named(run.report, "Sequential.0").parameters == 20
+    assert not [each for each in recwarn if "torch_nvtx:" in str(each.message)]

@@ -255,6 +255,7 @@ def _call_user_compiler(original: Any, output: Any, module: Any, *args: Any, **k
     compiler.compilations += 1
     before = compiler.python_wrappers
     compiled = original(output, module, *args, **kwargs)
+    compiler.graphs_seen += 1
     if is_wanted:
         with tolerant():
             marks_sites = compiler.python_wrappers > before and not compiler.is_broken
@@ -270,7 +271,10 @@ def _note_use(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 def install(patches: Patches) -> None:
     with tolerant():
-        if torch._dynamo.utils.counters["stats"]["unique_graphs"]:
+        graphs_made = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+        if not torch._dynamo.convert_frame.output_codes.seen:  # as after torch.compiler.reset()
+            compiler.graphs_seen = graphs_made
+        if graphs_made > compiler.graphs_seen:
             warn_without_raising(
                 "compiled early",
                 "graphs that were compiled before torch_nvtx was attached have no layer ranges. "

@@ -20,8 +20,13 @@ def parameter_count(module: nn.Module) -> int | None:
     weights = modules.parameters(module)
     if any(issubclass(type(weight), nn.UninitializedParameter) for weight in weights):
         return None
-    with torch._C.DisableTorchFunction():
-        return sum(map(torch.Tensor.numel, weights))
+    tracing = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]  # or jit.trace records numel
+    try:
+        with torch._C.DisableTorchFunction():
+            return sum(map(torch.Tensor.numel, weights))
+    finally:
+        torch._C._set_tracing_state(tracing)  # type: ignore[attr-defined]
 
 
 def _relative(path: Path) -> Path:

@@ -96,11 +96,19 @@ def key_of(holder: nn.Module, module: nn.Module) -> str | int | None:
 
 
 def parameters(module: nn.Module) -> list[torch.Tensor]:
+    return _tensors(module, "_parameters")
+
+
+def buffers(module: nn.Module) -> list[torch.Tensor]:
+    return _tensors(module, "_buffers")
+
+
+def _tensors(module: nn.Module, table: str) -> list[torch.Tensor]:
     """Its own and those of all below it, each once."""
     found, seen, waiting = {}, {id(module)}, [module]
     while waiting:
         current = waiting.pop()
-        own = dict.values(_table(current, "_parameters"))
+        own = dict.values(_table(current, table))
         found.update({id(value): value for value in own if issubclass(type(value), torch.Tensor)})
         for _, below in children(current):
             if id(below) not in seen:

@@ -128,7 +128,8 @@ class profile:
     def _record(self, undo: ExitStack) -> None:
         folder = self._folder = Path(tempfile.mkdtemp(prefix="torch_nvtx-"))
         weakref.finalize(self, _remove_folder, folder, os.getpid())
-        recorder, choice = TorchRecorder(lambda: folder), StepChoice(self._plan)
+        choice = StepChoice(self._plan)
+        recorder = TorchRecorder(lambda: folder, choice.status)
 
         @undo.callback
         def explain() -> None:

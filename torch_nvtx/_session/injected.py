@@ -18,7 +18,7 @@ def _follow(plan: Plan, patches: Patches) -> None:
     if (folder := plan.trace_folder) is not None:
         request = Request.of(plan)
         recorder = TorchRecorder(
-            lambda: Path(f"{folder}.{request.number}" if request.number else folder)
+            lambda: Path(f"{folder}.{request.number}" if request.number else folder), choice.status
         )
         recorder.install(patches)
         window.record_with(recorder, patches, is_windowed=plan.is_windowed)

@@ -14,6 +14,7 @@ from torch.autograd import profiler as autograd_profiler
 
 from .. import _core
 from .._errors import warn_without_raising
+from ..record._plan import JobStatus
 from . import metadata
 from .guard import attempt, guarded
 from .patches import AnyFunction, Patches
@@ -77,8 +78,8 @@ def annotate_programs_profiler(patches: Patches) -> None:
 class TorchRecorder:
     """Records our ranges and the GPU's work, and no operators. Each run becomes one file."""
 
-    def __init__(self, folder: Callable[[], Path]) -> None:
-        self._folder = folder
+    def __init__(self, folder: Callable[[], Path], status: JobStatus) -> None:
+        self._folder, self._status = folder, status
         self._target: Path | None = None  # while it runs
         self._token, self._runs = secrets.token_hex(8), 0
         self._is_inherited = False
@@ -97,7 +98,7 @@ class TorchRecorder:
         self._target, self._token = None, secrets.token_hex(8)
 
     def _give_up(self, reason: str) -> None:
-        self.why_not = reason
+        self.why_not, self._status.recorder_gave_up = reason, True
         warn_without_raising("torch.profiler", reason)
 
     def _make_way(self) -> None:

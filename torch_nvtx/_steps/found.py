@@ -32,6 +32,7 @@ class FoundSteps:
     def __init__(self, choice: StepChoice) -> None:
         self._choice = choice
         self._thread = _Thread()
+        self._compilations_before = compiler.compilations
         self._schedule: Schedule | None = None
         self._awaiting_ranges: set[int] = set()  # threads
         self._had_dry_run = self._has_closed_window = False
@@ -179,7 +180,7 @@ class FoundSteps:
             is_main = threading.current_thread() is threading.main_thread()
             self._can_be_counted &= is_main
             thread.detector = StepDetector(self._choice.job, tiles=is_main)
-            thread.compilations = 0 if is_main else compiler.compilations
+            thread.compilations = self._compilations_before if is_main else compiler.compilations
         if thread.compilations != compiler.compilations:
             thread.compilations = compiler.compilations
             thread.detector.on(events.Compiled())

@@ -19,6 +19,11 @@ def _shortfall(plan: Plan, status: JobStatus | None, code: int) -> str:
             "no Python process imported torch with annotation. "
             "Python's -E, -I and -S flags, or a launcher that resets PYTHONPATH, prevent it."
         )
+    if status.recorder_gave_up:
+        return (
+            "torch.profiler was not free to record, or could not save: see the warning above. "
+            "The nsys and recorder back ends work beside a profiler of the script's own."
+        )
     if status.is_forked and status.windows_opened + (not plan.is_windowed) > 0:
         return (
             "the model ran in a forked process, which was not recorded. Start it with "

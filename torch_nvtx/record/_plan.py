@@ -95,6 +95,7 @@ class JobStatus(ctypes.Structure):
         ("finds_steps", ctypes.c_bool),
         ("is_left_out", ctypes.c_bool),  # by --ranks
         ("is_forked", ctypes.c_bool),
+        ("recorder_gave_up", ctypes.c_bool),
         ("window_was_used_by_dry_run", ctypes.c_bool),
     )
 

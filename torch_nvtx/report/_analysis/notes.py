@@ -65,7 +65,10 @@ def _about_flops(report: Report) -> Iterator[str]:
         for row in report.rows
         for _, cell in row._cells()
     ):
-        yield "Some rows have no FLOPs, since sizes were symbolic, nested, sparse or not recorded."
+        yield (
+            "Some rows have no FLOPs, since sizes were symbolic, nested, sparse, hidden by vmap or "
+            "torch.func, or not recorded."
+        )
 
 
 def notes_about(

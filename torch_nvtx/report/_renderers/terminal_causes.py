@@ -34,6 +34,10 @@ def _table(
     yield Text()
 
 
+def _rate(number: float) -> str:
+    return rounded(number) if number >= 0.001 else "<0.001"
+
+
 def work(report: Report, rank: Rank, shown: Sequence[Row], width: int) -> Iterator[Text]:
     if not any(cell.flops is not None for row in shown for _, cell in row._cells()):
         return
@@ -59,8 +63,8 @@ def work(report: Report, rank: Rank, shown: Sequence[Row], width: int) -> Iterat
                 for k, n in counts.items()
                 if n != 0
             },
-            "TFLOP/s": rounded(flops / time / 1000) if flops and time else "",
-            "GB/s": rounded(traffic / time) if traffic and time else "",
+            "TFLOP/s": _rate(flops / time / 1000) if flops and time else "",
+            "GB/s": _rate(traffic / time) if traffic and time else "",
             "Peak": f"{at_peak / time:.0%}" if has_share else "",
             "Bound": "/".join(dict.fromkeys(cell.bound for cell in cells if cell.bound)),
         }

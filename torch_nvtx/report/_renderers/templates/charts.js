@@ -138,7 +138,7 @@ function memory({ rank, rowOf, levels, tree }) {
     { ...place(levels), text: names(levels), hovertemplate, showlegend: false, mode: "lines", line: { shape: "hv", width: 1.2, color: color("quiet") } },
     ...largest.map(({ row, points }, at) => ({
       ...place(points),
-      name: plain(tail(row.name ?? "", 22)),
+      name: plain(tail(row.path ?? "", 22)),
       text: names(points),
       hovertemplate,
       mode: "markers",

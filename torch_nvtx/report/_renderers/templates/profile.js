@@ -82,10 +82,11 @@ function drawBlocks(panel, blocks) {
 
 function drawCommand(panel, row) {
   const [forward, , backward] = row.parts;
-  const phase = backward > forward ? " --phase backward" : "";
+  const phase = backward > forward ? "--phase backward " : "";
   add(panel, "h3", "Its kernels in Nsight Compute");
   const line = add(panel, "div", "", "command");
-  const code = add(line, "code", `torch-nvtx ncu ${row.layer}${phase} -- python train.py`);
+  const code = add(line, "code", `torch-nvtx ncu ${row.layer} `);
+  add(code, "span", `${phase}-- python train.py`, "unbroken");
   const button = add(line, "button", "Copy");
   // The clipboard's own interface is closed to a notebook's frame.
   button.onclick = () => {
