@@ -110,3 +110,12 @@ def test_waits_idle_time_and_kernels_are_columns_when_asked_for(export, read):
     )
     syncs, _, idle, kernels = map(float, line.split()[-4:])
     assert (syncs, round(idle), kernels, "Syncs" in str(result)) == (1, 15, 3, False)
+
+
+def test_with_no_steps_idle_time_may_be_set_up(export, read):
+    process = export.process()
+    with process.range("all"):
+        tiny_kernels(400)(process)
+    (finding,) = read().findings
+    assert finding.code == "launch_bound"
+    assert "set-up of first calls" in finding.text

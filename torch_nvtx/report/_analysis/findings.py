@@ -136,6 +136,8 @@ def launch_bound(job: _Job) -> Iterator[Finding]:
                 f"works on the CPU and launches little, so the GPU idles {job.cost(cost)}. "
                 "Try moving that work to the GPU, or out of the loop."
             )
+        if not job.rank.steps:
+            text += " With no steps marked, this may be the set-up of first calls."
         yield job.finding("launch_bound", row, cost, text)
 
 
