@@ -1,25 +1,17 @@
 #include "report/attribute.h"
 
 #include <algorithm>
-#include <map>
 #include <string>
-#include <tuple>
 #include <unordered_map>
 #include <utility>
 
 #include "report/classify.h"
 #include "report/operator_label.h"
+#include "report/replays.h"
 #include "report/sweep_state.h"
 
 namespace torch_nvtx::report {
 namespace {
-
-Phase phase_of(const Range& paired) {
-  if (paired.role == Role::kGradient) {
-    return kBackward;
-  }
-  return paired.role == Role::kRecompute ? kRecompute : kForward;
-}
 
 // Walks through the ranges and launches of a rank in the order of time.
 class Sweep {
@@ -30,7 +22,8 @@ class Sweep {
         operators_(operators),
         placed_(coverage.ranges.size()),
         kernel_kinds_(timeline.strings),
-        causes_(timeline, coverage, result_.tree) {
+        causes_(timeline, coverage, result_.tree),
+        replays_(timeline, coverage, result_.tree) {
     std::unordered_map<Index, std::vector<Span>> busy;
     std::unordered_map<Index, std::vector<Span>> nodes;  // which stand in for gradient ranges
     for (const Range& range : coverage.ranges) {
@@ -76,17 +69,12 @@ class Sweep {
       advance(thread, kLatest);
     }
     result_.causes = std::move(causes_.found);
+    result_.has_unmapped_nodes = replays_.has_unmapped_nodes();
     return std::move(result_);
   }
 
  private:
   ProcessState& process_of(Index thread) { return processes_[timeline_.threads[thread].process]; }
-
-  // Call it once the row and the phase are known.
-  Cell& find_cell(Open& open) {
-    auto& cells = result_.tree.rows[open.row].phases.at(open.phase);
-    return *(open.cell = &cells[coverage_.kind_of(open.part)]);
-  }
 
   // Closes the thread's ranges that end before `time`, and books its own CPU time up to then.
   ThreadState& advance(Index thread, Time time) {
@@ -200,7 +188,7 @@ class Sweep {
       PairedRange unpaired;
       PairedRange& call = range.number ? process_of(range.thread).calls[*range.number] : unpaired;
       if (call.row == kNone) {
-        call.row = row_of_call(range, above);
+        call.row = tree.row_of_call(above, range);
       }
       open.row = call.row;
       open.phase = phase_of(range);
@@ -215,29 +203,8 @@ class Sweep {
                               timeline_.strings[range.domain].empty();
       open.phase = parent && !is_scripts && range.role != Role::kStep ? parent->phase : kForward;
     }
-    find_cell(open).calls += is_new ? 1 : 0;
+    open.find_cell(tree, coverage_).calls += is_new ? 1 : 0;
     return open;
-  }
-
-  Index row_of_call(const Range& range, Index above) {
-    Tree& tree = result_.tree;
-    // A recompute has a new id, and a gradient range's forward may lie before the window.
-    if (range.role != Role::kForward) {
-      if (const Index row = tree.nearest(range.name, above); row != kNone) {
-        return row;
-      }
-    }
-    return remembered_child(range, above);
-  }
-
-  Index remembered_child(const Range& range, Index above) {
-    Tree& tree = result_.tree;
-    const std::size_t rows = tree.rows.size();
-    const Index row = tree.child(above, range);
-    if (tree.rows.size() > rows) {
-      tree.remember(row);
-    }
-    return row;
   }
 
   // Checkpointing runs a whole block again inside the gradient range of its last layer.
@@ -270,7 +237,8 @@ class Sweep {
     std::for_each(chain.rbegin(), chain.rend(), [&](Index index) {
       Open open{engine.start, engine.end, placed_[index].row, kBackward, kNone, engine.part};
       open.is_gradient = true;
-      find_cell(open).calls += std::exchange(placed_[index].has_backward, true) ? 0 : 1;
+      Cell& cell = open.find_cell(result_.tree, coverage_);
+      cell.calls += std::exchange(placed_[index].has_backward, true) ? 0 : 1;
       push(open, state);
     });
   }
@@ -282,47 +250,6 @@ class Sweep {
     }
     open.cell->cpu.add(open.end - open.start, coverage_.step_of(open.part));
     causes_.on_open(state.open.emplace_back(open));
-  }
-
-  // The cells that a replayed kernel had at capture, below those that are open now.
-  const std::vector<Open>& replayed(const Work& work, const ThreadState& state,
-                                    const Open* innermost) {
-    replayed_.clear();
-    if (work.capture == kNone) {
-      return replayed_;
-    }
-    const Index process = timeline_.threads[work.launch.thread].process;
-    const auto& ranges = timeline_.processes[process].captures[work.capture].ranges;
-    result_.has_unmapped_nodes |= ranges.empty();
-    Tree& tree = result_.tree;
-    Index above = innermost != nullptr ? innermost->row : kNone;
-    for (const Range& range : ranges) {
-      const auto is_same = [&](const Open& open) { return tree.rows[open.row].name == range.name; };
-      const auto found = std::find_if(state.open.rbegin(), state.open.rend(), is_same);
-      if (found != state.open.rend()) {  // as the model is, around a replay by torch.compile
-        above = found->row;
-        replayed_.clear();
-        continue;
-      }
-      Phase phase = replayed_.empty() ? (innermost != nullptr ? innermost->phase : kForward)
-                                      : replayed_.back().phase;
-      phase = is_paired(range) ? phase_of(range) : phase;
-      above = range.role == Role::kRecompute ? row_of_call(range, above)
-                                             : remembered_child(range, above);
-      if (range.role == Role::kRecompute) {
-        const auto pauses = [&](const Open& open) {
-          return open.phase == kBackward && !tree.is_above(open.row, above);
-        };
-        replayed_.erase(std::remove_if(replayed_.begin(), replayed_.end(), pauses),
-                        replayed_.end());
-      }
-      Cell& cell = find_cell(replayed_.emplace_back(Open{0, 0, above, phase, kNone, work.part}));
-      const auto call = std::make_tuple(above, phase, range.number.value_or(range.start));
-      const auto [last, is_new] = last_replay_.try_emplace(call, work.launch.time);
-      cell.calls +=
-          is_new || std::exchange(last->second, work.launch.time) != work.launch.time ? 1 : 0;
-    }
-    return replayed_;
   }
 
   // The result holds until the next call.
@@ -368,7 +295,7 @@ class Sweep {
     Around& around = ranges_around(thread, time);
     if (thread != kNone) {
       communicates |= threads_[thread].communicating_until >= time;
-      for (const Open& open : replayed(work, threads_[thread], around.innermost)) {
+      for (const Open& open : replays_.ranges_of(work, threads_[thread], around.innermost)) {
         around.innermost = around.ranges.emplace_back(&open);
       }
       causes_.on_launch(work, kernel_kind, around);
@@ -399,12 +326,11 @@ class Sweep {
   std::vector<Placed> placed_;  // for each range
   std::unordered_map<Index, ThreadState> threads_;
   std::unordered_map<Index, ProcessState> processes_;
-  std::vector<Open> replayed_;
-  std::map<std::tuple<Index, Phase, std::uint64_t>, Time> last_replay_;  // of each captured call
   Around around_;
   KernelKinds kernel_kinds_;
   Attribution result_;
   CauseBook causes_;
+  Replays replays_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "report/coverage.h"
 #include "report/spans.h"
 #include "report/tree.h"
 
@@ -23,6 +24,12 @@ struct Open {
   bool is_in_paired = false;      // it is a paired range, or lies in one
   Time paused_until = kEarliest;  // while another layer is recomputed inside it
   std::int64_t memory_on_entry = 0;
+
+  // Call it once the row and the phase are known.
+  Cell& find_cell(Tree& tree, const Coverage& coverage) {
+    cell = &tree.rows[row].phases.at(phase)[coverage.kind_of(part)];
+    return *cell;
+  }
 };
 
 struct ThreadState {

@@ -89,7 +89,20 @@ Index Tree::child(Index parent, const Range& range) {
   return entry->second;
 }
 
-void Tree::remember(Index row) { by_name_[rows[row].name].push_back(row); }
+Index Tree::remembered_child(Index parent, const Range& range) {
+  const std::size_t known = rows.size();
+  const Index row = child(parent, range);
+  if (rows.size() > known) {
+    by_name_[range.name].push_back(row);
+  }
+  return row;
+}
+
+Index Tree::row_of_call(Index parent, const Range& range) {
+  // A recompute has a new id, and a gradient range's forward may lie before the window.
+  const Index row = range.role == Role::kForward ? kNone : nearest(range.name, parent);
+  return row != kNone ? row : remembered_child(parent, range);
+}
 
 Index Tree::nearest(Index name, Index context) {
   const std::vector<Index>& named = by_name_[name];

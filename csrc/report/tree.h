@@ -19,6 +19,13 @@ inline constexpr std::size_t kMaxRows = 1'000'000;
 
 enum Phase : std::uint8_t { kForward, kRecompute, kBackward };
 
+inline Phase phase_of(const Range& paired) {
+  if (paired.role == Role::kGradient) {
+    return kBackward;
+  }
+  return paired.role == Role::kRecompute ? kRecompute : kForward;
+}
+
 // A sum of time on one clock.
 class Measure {
  public:
@@ -97,17 +104,20 @@ class Tree {
   // Adds the row if need be. The parent of a root is kNone.
   Index child(Index parent, const Range& range);
 
-  // Makes the row one that `nearest` can find.
-  void remember(Index row);
+  // Likewise, for a row that `row_of_call` may find again from elsewhere in the tree.
+  Index remembered_child(Index parent, const Range& range);
 
-  // Of the remembered rows with this name, the closest relative of `context`; else kNone.
-  Index nearest(Index name, Index context);
+  // The row of a paired range whose id is new. That may be its layer's row under another parent.
+  Index row_of_call(Index parent, const Range& range);
 
   [[nodiscard]] bool is_above(Index ancestor, Index row) const;
 
   std::deque<Row> rows;
 
  private:
+  // Of the remembered rows with this name, the closest relative of `context`; else kNone.
+  Index nearest(Index name, Index context);
+
   [[nodiscard]] std::size_t shared_depth(Index a, Index b) const;
 
   std::map<std::tuple<Index, Index, Index>, Index> children_;

@@ -1,0 +1,54 @@
+#include "report/replays.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "report/classify.h"
+
+namespace torch_nvtx::report {
+
+const std::vector<Open>& Replays::ranges_of(const Work& work, const ThreadState& thread,
+                                            const Open* innermost) {
+  ranges_.clear();
+  if (work.capture == kNone) {
+    return ranges_;
+  }
+  const Index process = timeline_.threads[work.launch.thread].process;
+  const auto& captured = timeline_.processes[process].captures[work.capture].ranges;
+  has_unmapped_nodes_ |= captured.empty();
+  const Phase outer_phase = innermost != nullptr ? innermost->phase : kForward;
+  Index above = innermost != nullptr ? innermost->row : kNone;
+  for (const Range& range : captured) {
+    const auto is_same = [&](const Open& open) { return tree_.rows[open.row].name == range.name; };
+    const auto found = std::find_if(thread.open.rbegin(), thread.open.rend(), is_same);
+    if (found != thread.open.rend()) {  // as the model is, around a replay by torch.compile
+      above = found->row;
+      ranges_.clear();
+      continue;
+    }
+    const Phase inherited = ranges_.empty() ? outer_phase : ranges_.back().phase;
+    const Phase phase = is_paired(range) ? phase_of(range) : inherited;
+    if (range.role == Role::kRecompute) {
+      above = tree_.row_of_call(above, range);
+      const auto pauses = [&](const Open& open) {
+        return open.phase == kBackward && !tree_.is_above(open.row, above);
+      };
+      ranges_.erase(std::remove_if(ranges_.begin(), ranges_.end(), pauses), ranges_.end());
+    } else {
+      above = tree_.remembered_child(above, range);
+    }
+    ranges_.push_back({0, 0, above, phase, kNone, work.part});
+    count_call(ranges_.back(), range, work.launch.time);
+  }
+  return ranges_;
+}
+
+// All kernels of a replay share one launch, so a call counts at the first of its kernels.
+void Replays::count_call(Open& open, const Range& range, Time launch) {
+  const auto call = std::make_tuple(open.row, open.phase, range.number.value_or(range.start));
+  const auto [last, is_new] = last_launch_.try_emplace(call, launch);
+  open.find_cell(tree_, coverage_).calls +=
+      is_new || std::exchange(last->second, launch) != launch ? 1 : 0;
+}
+
+}  // namespace torch_nvtx::report
