@@ -33,7 +33,7 @@ def heavy_work(trace, section):
 
 
 def without_ranges(code):
-    lines = (line for line in code.splitlines() if "torch_nvtx_at" not in line)
+    lines = (line for line in code.splitlines() if "torch_nvtx_" not in line)
     return [line for line in lines if not line.startswith("# AOT ID")]
 
 
