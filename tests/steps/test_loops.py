@@ -115,6 +115,19 @@ def test_a_dry_run_does_not_use_up_the_window(profiler, calls):
         assert (kinds(result), named(result, "Sequential").forward.calls) == ({"train": 4}, 4)
 
 
+@pytest.mark.parametrize("step", ["torch.autograd.grad(model(x).sum(), x)", "forces(x)"])
+def test_gradients_of_the_input_with_no_optimizer(recorder, step):
+    text = f"""
+        class Forces(nn.Sequential):
+            def forward(self, x): return torch.autograd.grad(self[0](x).sum(), x)
+        forces, x = Forces(model), x.requires_grad_()
+        for _ in range(9): {step}
+    """
+    result = profile(recorder, text, head=MODEL)
+    (row,) = [row for row in result.rows if row.name in ("Sequential", "Forces.0")]
+    assert (result.steps, row.forward.calls, row.backward.calls) == (4, 4, 4)
+
+
 def test_serving_from_threads(profiler):
     text = """
         model.register_forward_pre_hook(lambda *_: time.sleep(0.01))

@@ -21,6 +21,7 @@ class StepCounter:
         self._schedule: Schedule | None = None  # None if there is nothing to count
         self._ends_step: dict[int, bool] = {}  # by the id of an optimizer or of a module
         self.is_in_optimizer = False
+        self.backward_passes = 0  # that it has let through
         # Told whether module calls must be heard of from now on.
         self.on_change: Callable[[bool], None] = lambda needs_calls: None
 

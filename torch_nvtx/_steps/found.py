@@ -45,6 +45,10 @@ class FoundSteps:
         self._modules: dict[int, bool] = {}  # whether a call of it is a step
         self._can_be_counted = True
 
+    @property
+    def job_trains(self) -> bool:
+        return self._choice.job.trains
+
     @guarded
     def on(self, event: events.Event) -> None:
         if in_backward() or get_worker_info() is not None or self.counter.is_on():

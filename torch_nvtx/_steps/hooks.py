@@ -68,7 +68,7 @@ class Hooks:
         self.counter = steps.counter
         self.counter.on_change = self._watch_calls
         self._has_stepped_in_backward = False  # on a GPU, that happens on another thread
-        self._closure_runs_backward: dict[Hashable, bool] = {}  # by optimizer, the last time
+        self.closure_runs_backward: dict[Hashable, bool] = {}  # by optimizer, the last time
         # A notebook may hold optimizers that have nothing to do with what runs now.
         self.weights_of_earlier_optimizers: set[int] = set()
         self._models_with_no_optimizer: set[str] = set()
@@ -147,8 +147,13 @@ class Hooks:
             opened.close()
 
     @guarded
-    def begin_backward(self) -> LoopRange | None:
+    def begin_backward(self, accumulates_gradients: bool) -> LoopRange | None:
         if self._is_off():
+            return None
+        # In training, or inside a layer, torch.autograd.grad only serves the work around it.
+        if not accumulates_gradients and (
+            self._steps.job_trains or not call_hook.outermost_watcher()
+        ):
             return None
         self._pause_optimizer()
         self._has_stepped_in_backward = False
@@ -194,7 +199,7 @@ class Hooks:
         else:
             self._begin(work)
         # If the closure runs backward, the range opens after that.
-        runs_backward = self._closure_runs_backward.get(work.identity, not thread.has_gradients)
+        runs_backward = self.closure_runs_backward.get(work.identity, not thread.has_gradients)
         if not (has_closure and runs_backward):
             range_.open()
         thread.stepping = _Stepping(work, range_, has_closure)
@@ -212,7 +217,7 @@ class Hooks:
         if self.observer is not None:
             self.observer.after_optimizer(optimizer)
         if stepping.has_closure:
-            self._closure_runs_backward[stepping.optimizer.identity] = stepping.has_run_backward
+            self.closure_runs_backward[stepping.optimizer.identity] = stepping.has_run_backward
         if has_returned:
             if stepping.has_closure:
                 self._begin(stepping.optimizer)

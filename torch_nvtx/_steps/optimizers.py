@@ -26,10 +26,13 @@ def _run_step(hooks: Hooks, optimizer: object, closure: object, call: Callable[[
         counter.count(optimizer)
     if counter.is_on():
         was_inside, counter.is_in_optimizer = counter.is_in_optimizer, True
+        passes = counter.backward_passes
         try:
             return call()
         finally:
             counter.is_in_optimizer = was_inside
+            if closure is not None:  # the window's first step must know where its range opens
+                hooks.closure_runs_backward[id(optimizer)] = counter.backward_passes > passes
     step, has_returned = hooks.begin_step(optimizer, closure), False
     try:
         result = call()

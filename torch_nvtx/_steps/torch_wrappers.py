@@ -48,9 +48,10 @@ def install(hooks: Hooks, patches: Patches) -> None:
         @runs_eagerly
         def run_backward(*args: Any, **kwargs: Any) -> Any:
             if hooks.counter.is_on():
+                hooks.counter.backward_passes += 1
                 return original(*args, **kwargs)
             # torch.autograd.grad comes here too, without accumulate_grad.
-            backward = hooks.begin_backward() if kwargs.get("accumulate_grad") else None
+            backward = hooks.begin_backward(kwargs.get("accumulate_grad", False))
             has_returned = False
             try:
                 result = original(*args, **kwargs)
