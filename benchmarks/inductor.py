@@ -16,7 +16,7 @@ from harness import Variant, added, rounds, run_script
 from torch import nn
 
 import torch_nvtx
-from torch_nvtx._compiler import patching
+from torch_nvtx._compiler.state import compiler
 
 
 def compile_step(forward: Callable[[], torch.Tensor]) -> Callable[[], None]:
@@ -33,7 +33,7 @@ def compare(name: str, model: nn.Module, x: torch.Tensor) -> None:
     plain = compile_step(lambda: model(x).square().mean())
     dynamo.call_user_compiler = ours
     annotated = compile_step(lambda: model(x).square().mean())
-    if patching.is_broken:
+    if compiler.is_broken:
         sys.exit("this torch gets no layer ranges in compiled code")
     variants = {
         "plain": Variant(plain),
