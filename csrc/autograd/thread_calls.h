@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "autograd/arena.h"
 #include "autograd/call.h"
 
 namespace torch_nvtx {
@@ -29,6 +30,7 @@ class ThreadCalls {
   void run_for(CallPtr owner);
 
  private:
+  Arena arena_;
   struct Forward {
     std::uint64_t serial;
     CallPtr call;
