@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "autograd/pool.h"
 #include "nvtx/fork_safe_mutex.h"
 
 namespace torch_nvtx::call_table {
@@ -14,8 +15,7 @@ namespace {
 constexpr std::size_t kMaxBytes = std::size_t{128} << 20U;
 // Labels that the program itself keeps alive count too, and must not empty the table.
 constexpr std::size_t kMinEntries = std::size_t{1} << 14U;
-// With the counts of its shared_ptr and malloc's header.
-constexpr std::size_t kBytesPerCall = sizeof(Call) + 24;
+constexpr std::size_t kBytesPerCall = Pool::kSlotSize;
 
 struct Entry {
   std::uint64_t sequence;

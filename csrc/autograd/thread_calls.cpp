@@ -22,7 +22,7 @@ void ThreadCalls::note_innermost() {
 }
 
 void ThreadCalls::enter(const TorchNvtxLabel* label, std::uint64_t id, std::uint64_t serial) {
-  auto call = std::allocate_shared<Call>(InArena<Call>(arena_), label, id, innermost());
+  auto call = std::allocate_shared<Call>(InPool<Call>(*pool_), label, id, innermost());
   frames_.back().calls.push_back({serial, std::move(call)});
   note_innermost();
 }

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "autograd/arena.h"
 #include "autograd/call.h"
+#include "autograd/pool.h"
 
 namespace torch_nvtx {
 
@@ -30,7 +30,6 @@ class ThreadCalls {
   void run_for(CallPtr owner);
 
  private:
-  Arena arena_;
   struct Forward {
     std::uint64_t serial;
     CallPtr call;
@@ -48,6 +47,7 @@ class ThreadCalls {
   void note_innermost();
   void show_gradient(const CallPtr& call);
 
+  Pool::Claim pool_ = Pool::claim();
   std::uint64_t thread_ = at::RecordFunction::currentThreadId();
   std::vector<Frame> frames_{1};
   std::vector<Gradient> gradients_;  // the one at index i has depth i

@@ -1,0 +1,102 @@
+// An allocator for the call table's small, long-lived records.
+//
+// From malloc they would fill the holes that torch's own short-lived objects reuse every step. The
+// heap would then fragment, and each step would pay for fresh pages. Tiny layers do not show this:
+// measure a change here on GPT-2, in benchmarks/layers.py.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <new>
+
+namespace torch_nvtx {
+
+// Slots of one size. One thread at a time takes them, and any thread gives them back. A pool never
+// shrinks, and grows only when all its slots are in use. It takes no lock, so a fork is safe.
+class Pool {
+ public:
+  static constexpr std::size_t kSlotSize = 64;
+
+  struct Release {
+    void operator()(Pool* pool) const { pool->claimed_.store(false, std::memory_order_release); }
+  };
+  using Claim = std::unique_ptr<Pool, Release>;
+
+  // A pool for the calling thread. Records outlive their thread, so a pool is never destroyed: it
+  // passes to a later thread.
+  static Claim claim() {
+    static std::atomic<Pool*> pools{nullptr};
+    for (Pool* pool = pools.load(std::memory_order_acquire); pool != nullptr; pool = pool->next) {
+      if (!pool->claimed_.exchange(true, std::memory_order_acquire)) {
+        return Claim(pool);
+      }
+    }
+    auto* pool = new Pool;
+    push(pools, pool);
+    return Claim(pool);
+  }
+
+  void* take() {
+    if (ready_ == nullptr) {
+      ready_ = returned_.exchange(nullptr, std::memory_order_acquire);
+    }
+    if (ready_ == nullptr) {
+      grow();
+    }
+    Slot* slot = ready_;
+    ready_ = slot->next;
+    return slot;
+  }
+
+  void give_back(void* memory) { push(returned_, new (memory) Slot); }
+
+ private:
+  struct alignas(kSlotSize) Slot {
+    Slot* next = nullptr;
+  };
+  using Block = std::array<Slot, 512>;
+
+  template <typename Node>
+  static void push(std::atomic<Node*>& list, Node* node) {
+    node->next = list.load(std::memory_order_relaxed);
+    while (!list.compare_exchange_weak(node->next, node, std::memory_order_release,
+                                       std::memory_order_relaxed)) {
+    }
+  }
+
+  void grow() {
+    for (Slot& slot : *new Block) {
+      slot.next = ready_;
+      ready_ = &slot;
+    }
+  }
+
+  Slot* ready_ = nullptr;  // only the claiming thread touches these
+  std::atomic<Slot*> returned_{nullptr};
+  std::atomic<bool> claimed_{true};
+  Pool* next = nullptr;
+};
+
+// For std::allocate_shared, which asks for one object.
+template <typename T>
+struct InPool {
+  using value_type = T;
+
+  explicit InPool(Pool& source) : pool(&source) {}
+  template <typename Other>
+  InPool(const InPool<Other>& other) : pool(other.pool) {}
+
+  T* allocate(std::size_t /*count*/) {
+    static_assert(sizeof(T) <= Pool::kSlotSize);
+    return static_cast<T*>(pool->take());
+  }
+  void deallocate(T* object, std::size_t /*count*/) { pool->give_back(object); }
+  bool operator==(const InPool& other) const { return pool == other.pool; }
+  bool operator!=(const InPool& other) const { return pool != other.pool; }
+
+  Pool* pool;
+};
+
+}  // namespace torch_nvtx
