@@ -14,11 +14,16 @@ SCRIPT = """
     torch_nvtx.NvtxModule(torch.nn.Linear(1, 1), "installed")(torch.ones(1)).backward()
 """
 
+# This test is about what is shipped. All others run the optimised build, which takes much longer.
+UNOPTIMISED_COMPILER = '#!/bin/sh\nexec c++ "$@" -O0 -fno-lto\n'
+
 
 def test_the_sdist_gives_a_wheel_that_works_outside_the_checkout(tmp_path):
     junk = shutil.ignore_patterns(".*", "*.so", "*.egg-info", "build", "dist", "profiles")
     source = shutil.copytree(ROOT, tmp_path / "source", ignore=junk)
-    processes.python("-m", "build", "--outdir", tmp_path / "dist", source)
+    compiler = processes.script(tmp_path, UNOPTIMISED_COMPILER, "unoptimised-c++")
+    compiler.chmod(0o755)
+    processes.python("-m", "build", "--outdir", tmp_path / "dist", source, CXX=compiler)
     shutil.rmtree(source)
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
@@ -31,7 +36,7 @@ def test_the_sdist_gives_a_wheel_that_works_outside_the_checkout(tmp_path):
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
     command = home / "bin/torch-nvtx"
     script = processes.script(tmp_path, SCRIPT)
-    cold = {"cwd": tmp_path, "TORCH_NVTX_CACHE": tmp_path / "cache"}
+    cold = {"cwd": tmp_path, "TORCH_NVTX_CACHE": tmp_path / "cache", "CXX": compiler}
     done = processes.run(
         command, "profile", "--recorder", "--", home / "bin/python", script, **cold
     )
