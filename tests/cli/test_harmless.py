@@ -94,7 +94,8 @@ def test_a_signal_reaches_the_script_once_however_it_is_sent(profiler):
 
 def test_a_failed_write_keeps_the_old_output(tmp_path):
     (page := tmp_path / "page.html").write_text("old")
-    command = sys.executable, "-m", "torch_nvtx", "report", TRACE, "-f", "-o", page
+    # Without -B the size limit also cuts Python's cached bytecode, which breaks later imports.
+    command = sys.executable, "-B", "-m", "torch_nvtx", "report", TRACE, "-f", "-o", page
     done = processes.run("bash", "-c", 'ulimit -f 1; exec "$@"', "bash", *command, code=2)
     assert "too large" in done.stderr
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
