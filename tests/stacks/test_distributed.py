@@ -94,4 +94,5 @@ def test_ranges_in_data_loader_workers(profiler, start_method):
         return
     assert [trace.path(event) for event in inner] == [["load"]] * 16
     assert len({event.process for event in inner} - {main}) == 2
-    assert named(report.read(profiler.output), "load").forward.calls == 16
+    # A worker may fetch its first samples before the window opens.
+    assert named(report.read(profiler.output, whole=True), "load").forward.calls == 16
