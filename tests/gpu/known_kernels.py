@@ -9,6 +9,9 @@ import sys
 import torch
 
 import torch_nvtx
+from support.patient_exit import wait_for_autograd_at_exit
+
+wait_for_autograd_at_exit()
 
 UNIT = 5_000_000
 mode, device = sys.argv[1], (sys.argv[2:] or ["cuda"])[0]

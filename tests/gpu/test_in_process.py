@@ -11,6 +11,8 @@ if torch.cuda.is_available():
     def test_a_block_gets_gpu_time_again_and_again(tmp_path):
         text = """
             import torch, torch_nvtx
+            from support.patient_exit import wait_for_autograd_at_exit
+            wait_for_autograd_at_exit()
             model, x = torch.nn.Linear(512, 512).cuda(), torch.ones(512, 512, device="cuda")
             optimizer = torch.optim.SGD(model.parameters(), 0.0)
             for name in "ab":

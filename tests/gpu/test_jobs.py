@@ -11,6 +11,9 @@ NODES = ["--cuda-graph-trace=node"]
 JOB = """
     import sys, torch, torch.distributed as dist
     from torch import nn
+    from support.patient_exit import wait_for_autograd_at_exit
+
+    wait_for_autograd_at_exit()
 
     class Spin(nn.Linear):
         def forward(self, x):

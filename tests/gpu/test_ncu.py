@@ -15,6 +15,8 @@ from torch_nvtx.record._backends import recorder_library
 
 JOB = """
     import torch
+    from support.patient_exit import wait_for_autograd_at_exit
+    wait_for_autograd_at_exit()
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Tanh()).to(device)
     optimizer = torch.optim.SGD(model.parameters(), 0.0)

@@ -1,12 +1,11 @@
 """Trains a model that lies partly on a device."""
 
-import time
-
 from torch.utils.checkpoint import checkpoint
 
 import torch_nvtx
 from support.device import Move, to_device
 from support.models import Layer, Net, inputs
+from support.patient_exit import wait_for_autograd_at_exit
 
 
 def body(net, x):
@@ -18,4 +17,4 @@ def body(net, x):
 model = torch_nvtx.NvtxModule(Net(body, "host last", device=to_device(Layer())), "mixed")
 for _ in range(2):
     model(inputs()).sum().backward()
-time.sleep(0.5)  # torch aborts if its thread frees a Python tensor while Python shuts down
+wait_for_autograd_at_exit()

@@ -23,6 +23,7 @@ from support.models import (
     inputs,
     probe,
 )
+from support.patient_exit import wait_for_autograd_at_exit
 
 
 class Planted(Exception):
@@ -202,4 +203,4 @@ def test_random_models(record):
         assert_probes_pair(trace)
 
     check()
-    time.sleep(0.5)  # torch aborts if its thread frees a Python tensor while Python shuts down
+    wait_for_autograd_at_exit()
