@@ -1,6 +1,7 @@
 #include "report/coverage.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
@@ -38,6 +39,15 @@ Spans find_windows(const Timeline& timeline, const std::vector<Index>& processes
 // Where a step and a range that was cut to fit it are equally long, the step is the outer one.
 bool comes_first(const Range& a, const Range& b) {
   return a.start != b.start || a.end != b.end ? opens_before(a, b) : !a.is_cut && b.is_cut;
+}
+
+// Those that open at either end of the span do not count.
+std::ptrdiff_t ranges_opening_in(const Process& process, Span span) {
+  const auto& ranges = process.ranges;
+  const auto first = std::partition_point(ranges.begin(), ranges.end(),
+                                          [span](const Range& r) { return r.start <= span.start; });
+  const auto is_before_end = [span](const Range& r) { return r.start < span.end; };
+  return std::partition_point(first, ranges.end(), is_before_end) - first;
 }
 
 class CoverageChooser {
@@ -259,16 +269,20 @@ class CoverageChooser {
     const auto piece_in = [span](const StepMap::Entry& step) {
       return Span{std::max(span.start, step.span.start), std::min(span.end, step.span.end)};
     };
-    const auto length_in = [&](const StepMap::Entry& step) {
-      return piece_in(step).end - piece_in(step).start;
+    // The call counts where most ranges open inside it. Length only breaks a tie, or a long wait
+    // before the first step would take that step's call away.
+    const Process& process = timeline_.processes[timeline_.threads[range.thread].process];
+    const auto weight_of = [&](const StepMap::Entry& step) {
+      const Span piece = piece_in(step);
+      return std::pair(ranges_opening_in(process, piece), piece.end - piece.start);
     };
-    const auto longest = std::max_element(
-        steps.begin(), steps.end(), [&](auto& a, auto& b) { return length_in(a) < length_in(b); });
+    const auto fullest = std::max_element(
+        steps.begin(), steps.end(), [&](auto& a, auto& b) { return weight_of(a) < weight_of(b); });
     for (const auto& step : steps) {
       if (step.part != kNone) {
         Range& piece = keep(range, piece_in(step), step.part);
         piece.is_cut = true;
-        piece.is_continued = &step != &*longest;
+        piece.is_continued = &step != &*fullest;
       }
     }
   }

@@ -88,6 +88,33 @@ def test_a_range_around_steps_has_its_time_in_each_kind(export, read):
     assert named(read(), "step").parent == named(read(), "all").id
 
 
+@pytest.mark.parametrize("wait", [0, 100 * MS])
+def test_a_wait_before_the_first_step_does_not_take_its_call_away(export, read, wait):
+    process = export.process()
+    with process.loop("step", 0):
+        start = process.wait()
+        process.wait(wait)
+        process.mark("no step")
+    found(process, "train", MS)
+    process.event(59, start, process.wait(), "iteration")
+    with process.range("iteration"):
+        found(process, "train", MS)
+    assert named(read(), "iteration").forward.calls == 2
+
+
+@pytest.mark.parametrize("wait", [0, 100 * MS])
+def test_a_wait_at_the_end_of_a_skipped_iteration_adds_no_call(export, read, wait):
+    process = export.process()
+    start = process.wait()
+    found(process, "train", MS, ("no step", 0))
+    with process.loop("step", 1):
+        process.event(59, start, process.wait(1000 + wait), "iteration")
+        with process.range("iteration"), process.layer("model"):
+            process.launch(MS)
+        process.mark("kind train", 0)
+    assert named(read(), "iteration").forward.calls == 1
+
+
 def test_a_cpu_that_runs_ahead_does_not_shorten_the_step(export, read):
     process = export.process()
     for index in range(3):
