@@ -61,10 +61,20 @@ class Spans {
   }
 
  private:
+  // Most questions come in the order of time, so it looks near the last answer first.
   [[nodiscard]] std::size_t starting_by(Time time) const {
-    const auto after = std::upper_bound(spans_.begin(), spans_.end(), time,
-                                        [](Time wanted, Span span) { return wanted < span.start; });
-    return static_cast<std::size_t>(after - spans_.begin());
+    constexpr std::size_t kNear = 8;
+    const auto has_started = [time](const Span& span) { return span.start <= time; };
+    const Span* const begin = spans_.data();
+    const Span* const end = begin + spans_.size();
+    const Span* first = begin + (last_answer_ - std::min(last_answer_, kNear));
+    const Span* last = begin + std::min(last_answer_ + kNear, spans_.size());
+    if ((first != begin && !has_started(first[-1])) || (last != end && has_started(*last))) {
+      first = begin;
+      last = end;
+    }
+    last_answer_ = static_cast<std::size_t>(std::partition_point(first, last, has_started) - begin);
+    return last_answer_;
   }
 
   [[nodiscard]] Time covered_until(Time time) const {
@@ -78,6 +88,7 @@ class Spans {
 
   std::vector<Span> spans_;
   std::vector<Time> before_;  // the length of the spans before each
+  mutable std::size_t last_answer_ = 0;
 };
 
 }  // namespace torch_nvtx::report

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from ..._errors import Error
 from . import facts
-from .source import BATCH, MAX_EVENTS, FileContents
+from .source import MAX_EVENTS, FileContents
 
+_BATCH = 500  # rows; with more at a time, Python's garbage collector runs over them
 _NVTX, _LAUNCHES = "NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_RUNTIME"
 _GRAPH_NODES = "CUDA_GRAPH_NODE_EVENTS"
 _COPY_NAME = """CASE {copyKind} WHEN 1 THEN '[copy host to device]'
@@ -61,7 +62,7 @@ class _Export:
         return number if isinstance(number, int) else None
 
     def _feed(self, rows: sqlite3.Cursor, take: Callable[..., None], *more: object) -> None:
-        while batch := rows.fetchmany(BATCH):
+        while batch := rows.fetchmany(_BATCH):
             take(batch, *more)
             self._done += len(batch)
             self._contents.advance(min(self._done / max(self._size, 1), 1))

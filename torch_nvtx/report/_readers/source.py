@@ -10,7 +10,6 @@ from .._match import Matcher
 from .facts import Facts
 
 MAX_EVENTS = 50_000_000
-BATCH = 20_000
 
 # Called with a description of the work and the fraction that is done.
 OnProgress = Callable[[str, float], None]
