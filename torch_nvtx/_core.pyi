@@ -61,6 +61,7 @@ def connect_layers(
     resolve: Callable[[nn.Module | None], None],
     set_eval_frame: object,
     module_call: CodeType | None,
+    its_globals: dict[str, Any],
     /,
 ) -> None: ...
 def disconnect_layers() -> None: ...

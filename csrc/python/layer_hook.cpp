@@ -43,6 +43,7 @@ struct State {
   py::object resolve = py::none();
   py::object set_eval_frame;
   py::object module_call_code;  // of nn.Module.__call__
+  py::object torch_globals;     // of its file, where nothing else reads the slot
   py::object call;
   py::object watcher = py::none();
   py::object slot_name = interned("_compiled_call_impl");
@@ -230,6 +231,10 @@ py::object make_layer_call() {
 
 // Whether nn.Module.__call__ is reading the slot, perhaps through the module's __getattribute__.
 bool is_asked_by_module_call() {
+  // The usual case. Asking for the frame would make Python build an object for it.
+  if (PyEval_GetGlobals() == state().torch_globals.ptr()) {
+    return true;
+  }
   auto frame = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
   while (frame) {
     auto* raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
@@ -300,11 +305,13 @@ LabelRef label_of_layer(PyObject* module) {
 void bind_layers(py::module_& core) {
   state().call = make_layer_call();
   core.attr("CallSlot") = make_slot_type();
-  core.def("connect_layers", [](py::object resolve, py::object set_eval_frame, py::object code) {
-    state().resolve = std::move(resolve);
-    state().set_eval_frame = std::move(set_eval_frame);
-    state().module_call_code = std::move(code);
-  });
+  core.def("connect_layers",
+           [](py::object resolve, py::object set_eval_frame, py::object code, py::dict globals) {
+             state().resolve = std::move(resolve);
+             state().set_eval_frame = std::move(set_eval_frame);
+             state().module_call_code = std::move(code);
+             state().torch_globals = std::move(globals);
+           });
   core.def("disconnect_layers", [] {
     State& all = state();
     all.resolve = py::none();

@@ -41,7 +41,7 @@ def install(
     on_new_child: Callable[[nn.Module, str, object], None],
 ) -> None:
     code = _code_that_reads_the_slot()
-    _core.connect_layers(before_call, eval_frame.set_eval_frame, code)
+    _core.connect_layers(before_call, eval_frame.set_eval_frame, code, vars(nn_module))
     patches.on_undo(_core.disconnect_layers)
     patches.on_undo(nn_module.register_module_module_registration_hook(on_new_child).remove)
     if code is not None:
