@@ -69,7 +69,7 @@ void drop_oldest(Table& all) {
 }  // namespace
 
 void note(std::uint64_t thread, std::uint64_t sequence, const CallPtr& call) {
-  const std::scoped_lock lock(fork_safe_mutex<Table>());
+  const std::scoped_lock lock(fork_safe_mutex<Table, SpinLock>());
   Table& all = table();
   History& history = all.threads[thread];
   if (history.entries.empty()) {
@@ -91,7 +91,7 @@ void note(std::uint64_t thread, std::uint64_t sequence, const CallPtr& call) {
 }
 
 Owner find(std::uint64_t thread, std::uint64_t sequence) {
-  const std::scoped_lock lock(fork_safe_mutex<Table>());
+  const std::scoped_lock lock(fork_safe_mutex<Table, SpinLock>());
   const auto history = table().threads.find(thread);
   if (history == table().threads.end()) {
     return {};
@@ -111,7 +111,7 @@ Owner find(std::uint64_t thread, std::uint64_t sequence) {
 }
 
 void clear() {
-  const std::scoped_lock lock(fork_safe_mutex<Table>());
+  const std::scoped_lock lock(fork_safe_mutex<Table, SpinLock>());
   table() = Table();
 }
 
