@@ -25,6 +25,7 @@ struct Entry {
 struct History {
   std::uint64_t first_sequence = 0;  // of the first entry ever, dropped or not
   std::deque<Entry> entries;
+  std::size_t last_found = 0;  // an index into `entries`, and only a guess once some are dropped
 };
 
 // Consecutive entries of one thread.
@@ -37,12 +38,45 @@ struct Table {
   std::unordered_map<std::uint64_t, History> threads;
   std::deque<Run> oldest_first;
   std::size_t size = 0;
+  std::pair<const std::uint64_t, History>* last_used = nullptr;  // in `threads`
 };
 
 // Never freed: autograd's threads outlive static destructors.
 Table& table() {
   static auto& instance = *new Table;
   return instance;
+}
+
+// Null if the thread has no entries.
+History* history_of(Table& all, std::uint64_t thread) {
+  if (all.last_used == nullptr || all.last_used->first != thread) {
+    const auto found = all.threads.find(thread);
+    all.last_used = found != all.threads.end() ? &*found : nullptr;
+  }
+  return all.last_used != nullptr ? &all.last_used->second : nullptr;
+}
+
+// The index of the last entry at or before `sequence`. There must be one.
+std::size_t index_of(const History& history, std::uint64_t sequence) {
+  const auto& entries = history.entries;
+  // Backward mostly asks about the same entry again, or the one before.
+  if (const std::size_t last = history.last_found;
+      last + 1 < entries.size() && sequence < entries[last + 1].sequence) {
+    if (entries[last].sequence <= sequence) {
+      return last;
+    }
+    if (entries[last - 1].sequence <= sequence) {
+      return last - 1;
+    }
+  }
+  // Each entry has a higher number than the one before, which bounds how far back the answer is.
+  // Backward asks about recent nodes, so this keeps the search short however long the job ran.
+  const std::uint64_t age = entries.back().sequence - std::min(sequence, entries.back().sequence);
+  const auto span = static_cast<std::ptrdiff_t>(std::min<std::uint64_t>(age + 1, entries.size()));
+  const auto after = std::upper_bound(
+      entries.end() - span, entries.end(), sequence,
+      [](std::uint64_t wanted, const Entry& entry) { return wanted < entry.sequence; });
+  return static_cast<std::size_t>(after - entries.begin()) - 1;
 }
 
 // An entry keeps its call alive, with all the calls around that one and their labels. So counting
@@ -59,6 +93,7 @@ void drop_oldest(Table& all) {
   history->second.entries.pop_front();
   if (history->second.entries.empty()) {
     all.threads.erase(history);
+    all.last_used = nullptr;
   }
   if (--run.length == 0) {
     all.oldest_first.pop_front();
@@ -71,7 +106,8 @@ void drop_oldest(Table& all) {
 void note(std::uint64_t thread, std::uint64_t sequence, const CallPtr& call) {
   const std::scoped_lock lock(fork_safe_mutex<Table, SpinLock>());
   Table& all = table();
-  History& history = all.threads[thread];
+  History* known = history_of(all, thread);
+  History& history = known != nullptr ? *known : all.threads[thread];
   if (history.entries.empty()) {
     history.first_sequence = sequence;
   } else if (history.entries.back().sequence == sequence) {
@@ -92,22 +128,15 @@ void note(std::uint64_t thread, std::uint64_t sequence, const CallPtr& call) {
 
 Owner find(std::uint64_t thread, std::uint64_t sequence) {
   const std::scoped_lock lock(fork_safe_mutex<Table, SpinLock>());
-  const auto history = table().threads.find(thread);
-  if (history == table().threads.end()) {
+  History* history = history_of(table(), thread);
+  if (history == nullptr) {
     return {};
   }
-  const auto& entries = history->second.entries;
-  if (sequence < entries.front().sequence) {
-    return {nullptr, sequence >= history->second.first_sequence};
+  if (sequence < history->entries.front().sequence) {
+    return {nullptr, sequence >= history->first_sequence};
   }
-  // Each entry has a higher number than the one before, which bounds how far back the answer is.
-  // Backward asks about recent nodes, so this keeps the search short however long the job ran.
-  const std::uint64_t age = entries.back().sequence - std::min(sequence, entries.back().sequence);
-  const auto span = static_cast<std::ptrdiff_t>(std::min<std::uint64_t>(age + 1, entries.size()));
-  const auto after = std::upper_bound(
-      entries.end() - span, entries.end(), sequence,
-      [](std::uint64_t wanted, const Entry& entry) { return wanted < entry.sequence; });
-  return {std::prev(after)->call, false};
+  history->last_found = index_of(*history, sequence);
+  return {history->entries[history->last_found].call, false};
 }
 
 void clear() {
