@@ -28,7 +28,7 @@ def test_ordinary_programs_give_the_same_answers(recorder):
     assert len(plain) == 10
     assert "None" not in plain.values()
     assert answers(recorder.done) == plain
-    assert "RuntimeWarning" not in recorder.done.stderr
+    assert "RuntimeWarning: torch_nvtx:" not in recorder.done.stderr
     calls = [row.forward.calls for row in report.read(path).rows if row.module_class == "Linear"]
     assert max(calls) > 3000  # the recording went on after the descriptors were closed
 

@@ -190,6 +190,7 @@ def test_what_compiled_in_one_block_is_no_concern_of_the_next(recwarn):
 
 
 @alone
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 has no TorchScript")
 def test_a_model_that_is_first_called_by_jit_trace(recwarn):
     with torch_nvtx.profile() as run:
         torch.jit.trace(nn.Sequential(nn.Linear(4, 4)), torch.ones(4), check_trace=False)
