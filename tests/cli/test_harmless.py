@@ -23,12 +23,15 @@ def answers(done):
 
 def test_ordinary_programs_give_the_same_answers(recorder):
     script = ROOT / "tests/scripts/ordinary_programs.py"
-    plain = answers(processes.python(script, cwd=recorder.folder))
+    unprofiled = processes.python(script, cwd=recorder.folder)
+    plain = answers(unprofiled)
     path = recorder.profile("--step-on", "call", "python", script)
     assert len(plain) == 10
     assert "None" not in plain.values()
     assert answers(recorder.done) == plain
     assert "RuntimeWarning: torch_nvtx:" not in recorder.done.stderr
+    # On Python 3.13.0, torch gives a warning of its own in both runs.
+    assert recorder.done.stderr.count("RuntimeWarning") == unprofiled.stderr.count("RuntimeWarning")
     calls = [row.forward.calls for row in report.read(path).rows if row.module_class == "Linear"]
     assert max(calls) > 3000  # the recording went on after the descriptors were closed
 
