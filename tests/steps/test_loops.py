@@ -143,6 +143,29 @@ def test_serving_from_threads(profiler):
     assert max(result.ranks[0].step_ns) < 3e8
 
 
+@pytest.mark.parametrize("members", ["[*model]", "(*model,)", "dict(enumerate(model))"])
+def test_an_ensemble_with_unregistered_members_is_a_model_and_a_transform_is_not(recorder, members):
+    text = f"""
+        class Each(nn.Module):
+            def __init__(self, parts): super().__init__(); self.parts = parts
+            def forward(self, x): return sum(self.parts[at](x) for at in range(len(self.parts)))
+        class Ensemble(Each): pass
+        transform, ensemble = Each([nn.Sequential(nn.ReLU())]), Ensemble({members})
+        with torch.no_grad(): [ensemble(transform(x)) for _ in range(16)]
+    """
+    result = profile(recorder, text, options=("--skip", 9, "--steps", 4), head=MODEL)
+    assert (kinds(result), named(result, "Ensemble").forward.calls) == ({"Ensemble": 4}, 4)
+
+
+def test_a_wrapper_with_no_weights_is_named_as_the_cause_and_the_advice_works(recorder):
+    text = f"{MODEL}class Wrapper(nn.Module): forward = lambda self, x: model(x)\nrun = Wrapper()\n"
+    script = processes.script(recorder.folder, f"{text}for _ in range(8): run(x)")
+    recorder.profile(*WINDOW, "python", script, code=2)
+    assert "no parameters or children" in recorder.done.stderr
+    result = profile(recorder, "for _ in torch_nvtx.steps(range(8)): run(x)", head=text)
+    assert (result.steps, named(result, "Sequential").forward.calls) == (4, 4)
+
+
 def test_generate_from_prompts_of_any_length(recorder):
     text = """
         import transformers

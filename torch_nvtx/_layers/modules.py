@@ -127,6 +127,19 @@ def has_weights(module: nn.Module) -> bool:
     return is_scripted and next(nn.Module.parameters(module), None) is not None
 
 
+def has_unregistered_model(module: nn.Module) -> bool:
+    """Whether it keeps modules with parameters in a plain list, tuple or dictionary.
+
+    An ensemble may do so. Only the first item of each is looked at, since a list can be long.
+    """
+    for value in list(dict.values(attributes(module))):
+        if (kind := type(value)) is list or kind is tuple or kind is dict:
+            first = next(iter(value.values() if kind is dict else value), None)
+            if is_module(first) and parameters(first):
+                return True
+    return False
+
+
 def wrapped_key(module: nn.Module) -> str | None:
     """If this is one of torch's wrappers, the key of the child that it stands for."""
     table = _table(module, "_modules")

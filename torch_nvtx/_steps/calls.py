@@ -30,7 +30,9 @@ _GENERATES = re.compile("generat|sampl|decod")
 
 def is_model(module: nn.Module) -> bool:
     """Losses and transforms are modules too, and DataParallel's replicas work for its own call."""
-    return modules.has_weights(module) and "_is_replica" not in modules.attributes(module)
+    if "_is_replica" in modules.attributes(module):
+        return False
+    return modules.has_weights(module) or modules.has_unregistered_model(module)
 
 
 def _sizes(value: object, of_integers: bool = False) -> Sequence[int]:

@@ -37,6 +37,11 @@ def _shortfall(plan: Plan, status: JobStatus | None, code: int) -> str:
         )
     if status.unit == "optimizer step" and not status.steps and status.model_calls:
         return f"{seen} and {counted(status.model_calls, 'model call')}. Try --step-on call."
+    if status.unit == "model call" and not (status.steps or status.model_calls):
+        return (
+            f"{seen}. A module with no parameters or children is not taken for a model: if the "
+            "loop calls one, mark it with torch_nvtx.steps()."
+        )
     return f"{seen}, and --skip is {plan.skip}." if plan.skip else f"{seen}."
 
 
