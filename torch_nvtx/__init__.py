@@ -7,9 +7,10 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from . import _aliases
-from ._session.import_hook import when_imported
+from ._import_hook import when_imported
 
 if TYPE_CHECKING:
+    from ._attach.in_process import emit_to_profiler, profile
     from ._layers.emit import emit_nvtx
     from ._layers.instrument import instrument
     from ._layers.nvtx_module import NvtxModule
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from ._ranges.events import is_profiling, mark, range_end, range_pop, range_push, range_start
     from ._ranges.markers import NvtxEnd, NvtxStart, end, start, trace
     from ._ranges.methods import REGISTRY, annotate_all_methods
-    from ._session.in_process import emit_to_profiler, profile
     from ._steps.manual import Stepper, capture, steps
 
 __version__ = "0.1.0"
@@ -58,8 +58,8 @@ _MODULES = (
     "_ranges.markers",
     "_ranges.methods",
     "_steps.manual",
-    "_session.attach",
-    "_session.in_process",
+    "_attach.start",
+    "_attach.in_process",
 )
 
 _aliases.make_old_paths_importable()

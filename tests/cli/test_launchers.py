@@ -7,7 +7,7 @@ import pytest
 from support import processes
 from support.reports import named, noted
 from torch_nvtx import report
-from torch_nvtx._session import ranks
+from torch_nvtx import _ranks as ranks
 
 NODES = "SLURM_STEP_TASKS_PER_NODE=4(x2),3 SLURM_NODEID=2"
 SLURM = f"SLURM_PROCID=9 SLURM_NTASKS=11 SLURM_LOCALID=1 {NODES}"

@@ -4,8 +4,8 @@ from contextlib import contextmanager
 import torch
 
 from torch_nvtx import _errors
+from torch_nvtx._attach import start  # noqa: F401 (starts the session)
 from torch_nvtx._layers.registry import registry
-from torch_nvtx._session import attach  # noqa: F401 (starts the session)
 from torch_nvtx._session.session import session
 
 

@@ -18,14 +18,15 @@ from torch._dynamo.variables.ctx_manager import ContextWrappingVariable
 
 from .. import _core
 from .._errors import warn_without_raising
+from .._ranges import traced
 from .._ranges.blocks import Range
 from .._ranges.markers import NvtxEnd, NvtxStart
+from .._ranges.traced import UNKNOWN
 from .._session.patches import Patches
-from . import graphs, inductor, traced
+from .._session.tracing import is_tracing, never_compiled_alone
+from . import graphs, inductor
 from .patching import tolerant, wrap
 from .state import compiler
-from .traced import UNKNOWN
-from .tracing import is_tracing, never_compiled_alone
 from .values import peek, python_value
 
 _PATH = "torch_nvtx_path"

@@ -13,7 +13,7 @@ from .._layers import call_hook, modules
 from .._session.frames import variables_of
 from .._session.guard import guarded
 from .._session.session import session
-from .tracing import never_compiled_alone
+from .._session.tracing import never_compiled_alone
 
 _KEY = "torch_nvtx"
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from .._ranges.blocks import Range
-from .traced import UNKNOWN
+from .._ranges.traced import UNKNOWN
 
 
 def python_value(variable: Any) -> tuple[Any, Any]:

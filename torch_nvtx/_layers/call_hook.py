@@ -9,9 +9,9 @@ from torch import nn
 from torch.nn.modules import module as nn_module
 
 from .. import _core
-from .._compiler.tracing import eval_frame
 from .._session.guard import guarded
 from .._session.patches import Patches
+from .._session.tracing import eval_frame
 
 # Hears of each thread's outermost module calls: before each with its arguments, and after one
 # that has returned with None for the positional ones.

@@ -4,9 +4,9 @@ import threading
 from contextlib import ExitStack
 
 from .. import _arguments
-from .._compiler.tracing import is_tracing, never_compiled_alone
 from .._errors import warn_once
 from .._session.session import session
+from .._session.tracing import is_tracing, never_compiled_alone
 from .adoption import Adoption
 from .filters import LayerFilter
 from .registry import registry

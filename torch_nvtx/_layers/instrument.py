@@ -5,7 +5,7 @@ import copy
 from torch import nn
 
 from .. import _arguments
-from .._compiler.tracing import is_tracing, never_compiled_alone
+from .._session.tracing import is_tracing, never_compiled_alone
 from . import modules
 from .filters import Patterns, checked_filter
 from .registry import registry

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from torch import nn
 
 from .. import _arguments
-from .._compiler.tracing import is_tracing
+from .._session.tracing import is_tracing
 from . import modules
 from .filters import LayerFilter
 from .instrument import check_root

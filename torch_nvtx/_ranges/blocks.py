@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast, overload
 
 from .. import _arguments, _core
-from .._compiler import traced
-from .._compiler.tracing import is_tracing, never_compiled_alone
-from .._session.import_hook import when_imported
+from .._import_hook import when_imported
+from .._session.tracing import is_tracing, never_compiled_alone
+from . import traced
 from .decorators import AnyFunction, decorate
 
 __all__ = ["annotate", "range"]

@@ -8,8 +8,8 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, Protocol
 
 from .. import _arguments
-from .._compiler import traced
-from .._compiler.tracing import is_tracing, never_compiled_alone
+from .._session.tracing import is_tracing, never_compiled_alone
+from . import traced
 
 AnyFunction = Callable[..., Any]
 

@@ -3,10 +3,10 @@
 from functools import lru_cache
 
 from .. import _arguments, _core
-from .._compiler import traced
-from .._compiler.tracing import is_tracing, never_compiled_alone
 from .._errors import warn_once
 from .._session.session import session
+from .._session.tracing import is_tracing, never_compiled_alone
+from . import traced
 from .blocks import Range
 
 __all__ = ["is_profiling", "mark", "range_end", "range_pop", "range_push", "range_start"]

@@ -9,12 +9,12 @@ from typing import Any, TypeVar, cast
 from torch import nn
 
 from .. import _arguments, _core
-from .._compiler import traced
-from .._compiler.tracing import is_tracing, never_compiled_alone
 from .._errors import warn_once
 from .._session.frames import in_backward
 from .._session.guard import guarded
 from .._session.session import session
+from .._session.tracing import is_tracing, never_compiled_alone
+from . import traced
 from .blocks import Options, Range
 from .decorators import AnyFunction
 

@@ -1,1 +1,1 @@
-"""Attaching to a profiler, and everything that is changed in the process meanwhile."""
+"""The session, and what all code that runs inside the program needs: patches and the guard."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .._compiler.tracing import never_compiled_alone
+from .tracing import never_compiled_alone
 
 
 @never_compiled_alone

@@ -13,8 +13,8 @@ from contextlib import suppress
 from types import TracebackType
 from typing import ParamSpec, TypeVar
 
-from .._compiler.tracing import is_tracing, never_compiled_alone
 from .._errors import is_our_file, warn_without_raising
+from .tracing import is_tracing, never_compiled_alone
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

@@ -7,8 +7,8 @@ import json
 import os
 
 from .. import _core
+from .._ranks import place
 from .patches import Patches
-from .ranks import place
 from .session import session
 
 # All that this session has stated, oldest first, each with the process that did so.

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from . import import_hook
+from .. import _import_hook
 from .guard import attempt
 
 AnyFunction = Callable[..., Any]
@@ -61,7 +61,7 @@ class Patches:
             with attempt():
                 action()
 
-        self.on_undo(import_hook.when_imported(module, guarded_action))
+        self.on_undo(_import_hook.when_imported(module, guarded_action))
 
     def at_exit(self, action: Callable[[], object]) -> None:
         """Also at the end of a process that multiprocessing has forked, which skips atexit."""

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable
 
+from .. import _ranks
 from .._compiler.state import compiler
-from .._session import ranks
 from .._session.patches import Patches
 from ..record._plan import JobStatus, Plan, Request
 from . import loop
@@ -107,7 +107,7 @@ class StepChoice:
             calls, self.status = self.status.model_calls, JobStatus.of_this_process(self.plan)
             self.status.model_calls, self.status.is_forked = calls, True
         self.status.takes_part = True
-        self.status.local_size = self.plan.ranks_under_command(ranks.place())
+        self.status.local_size = self.plan.ranks_under_command(_ranks.place())
 
     def _on_window_open(self) -> None:
         self.before_window()

@@ -6,7 +6,7 @@ optimizer or which model ends a step, only those are counted, and all else passe
 
 from collections.abc import Callable
 
-from .._compiler.tracing import is_tracing, never_compiled_alone
+from .._session.tracing import is_tracing, never_compiled_alone
 from .choice import StepChoice
 from .loop import Schedule
 

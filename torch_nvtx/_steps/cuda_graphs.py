@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from .._compiler.state import compiler
-from .._compiler.tracing import runs_eagerly
 from .._layers import call_hook
 from .._session.guard import guarded
 from .._session.patches import AnyFunction, Patches
+from .._session.tracing import runs_eagerly
 from . import events
 from .found import FoundSteps
 from .window import window

@@ -11,11 +11,11 @@ from typing import Any, Protocol
 from torch import nn
 
 from .. import _core
-from .._compiler.tracing import never_compiled_alone
 from .._layers import call_hook, modules
 from .._session.frames import in_backward
 from .._session.guard import guarded
 from .._session.patches import Patches
+from .._session.tracing import never_compiled_alone
 from . import calls, events
 from .cuda_graphs import CudaGraphs
 from .found import FoundSteps

@@ -5,8 +5,8 @@ import weakref
 from typing import Protocol
 
 from .. import _core
-from .._compiler.tracing import never_compiled_alone
 from .._session.patches import Patches
+from .._session.tracing import never_compiled_alone
 from . import verdicts
 from .window import event, window
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Generic, TypeVar
 
 from .. import _arguments
-from .._compiler.tracing import is_tracing, never_compiled_alone
+from .._session.tracing import is_tracing, never_compiled_alone
 from . import verdicts
 from .loop import Loop, LoopRange, schedule_for_script, script_may_capture
 from .window import window

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from .._compiler.tracing import runs_eagerly
 from .._session.guard import guarded
 from .._session.patches import AnyFunction, Patches
+from .._session.tracing import runs_eagerly
 from .found import FoundSteps
 from .hooks import Hooks, first_weights
 

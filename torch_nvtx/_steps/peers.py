@@ -11,7 +11,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from .._session import ranks
+from .. import _ranks
 
 # A rank locks the byte at its local rank once it has arrived, and _BUSY + its pid while it is busy.
 _BUSY = 1 << 22
@@ -19,7 +19,7 @@ _BUSY = 1 << 22
 
 class Peers:
     def __init__(self) -> None:
-        self.place = place = ranks.place()
+        self.place = place = _ranks.place()
         self._size, self._rank = place.local_size or 0, place.local_rank or 0
         # Each rank may run under an nsys of its own, so the launcher's job comes first.
         job = place.job if self._size and place.job else os.environ.get("NSYS_PROFILING_SESSION_ID")

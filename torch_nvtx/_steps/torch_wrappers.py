@@ -11,9 +11,9 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader, dataloader
 
-from .._compiler.tracing import runs_eagerly
 from .._layers import call_hook
 from .._session.patches import AnyFunction, Patches
+from .._session.tracing import runs_eagerly
 from .hooks import Hooks
 
 

@@ -8,9 +8,9 @@ from typing import Protocol
 
 import torch
 
-from .. import _core
+from .. import _core, _ranks
 from .._errors import warn_without_raising
-from .._session import metadata, ranks
+from .._session import metadata
 from .._session.guard import guarded
 from .._session.patches import Patches
 from .._session.session import session
@@ -119,7 +119,7 @@ class _Window:
     def announce_to_peers(self) -> None:
         """Keep the node's other ranks from ending the capture before this one has had its turn."""
         if UNDER_NSYS and self._recorder is None:
-            if self._peers is None or self._peers.place != ranks.place():
+            if self._peers is None or self._peers.place != _ranks.place():
                 if self._peers is not None:  # it has joined a group since
                     self._peers.set_busy(False)
                 self._peers = Peers()

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from .. import _ranks
 from .._errors import Error
-from .._session import ranks
 from ..record._backends import Backend
 
 
@@ -35,7 +35,7 @@ def _claim(path: Path, undo: ExitStack, takes_abandoned: bool) -> bool:
 
 
 def _new_name(backend: Backend, undo: ExitStack) -> Path:
-    place = ranks.launched_place()
+    place = _ranks.launched_place()
     ending = f"-rank{place.rank}" if (place.size or 1) > 1 else ""
 
     def is_free(stem: Path) -> bool:
@@ -51,7 +51,7 @@ def _new_name(backend: Backend, undo: ExitStack) -> Path:
 def _given_name(given: Path, backend: Backend, force: bool, undo: ExitStack) -> Path:
     if not given.name:
         raise Error(f"--output must name the profile, which {str(given)!r} does not")
-    rank = str(ranks.launched_place().rank or 0)
+    rank = str(_ranks.launched_place().rank or 0)
     filled = str(given).replace("{rank}", rank).replace("{host}", socket.gethostname())
     path = backend.path_for(Path(filled))
     if not _claim(path, undo, takes_abandoned=True):

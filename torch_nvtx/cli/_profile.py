@@ -12,10 +12,9 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from .. import _core
+from .. import _core, _ranks
 from .._errors import Error
 from .._files import set_aside
-from .._session import ranks
 from .._toolchain import build
 from .._toolchain.nsys import HOW_TO_INSTALL_NSYS, find_nsys, why_it_writes_no_report
 from ..record import _triggers
@@ -156,7 +155,7 @@ def _plan(options: argparse.Namespace, backend: Backend, path: Path, scratch: Pa
         on_demand=options.on_demand,
         may_pause=is_windowed and backend.follows_window,
         chooses_ranks=bool(options.ranks),
-        launcher=ranks.launched_place().launcher,
+        launcher=_ranks.launched_place().launcher,
     )
 
 
@@ -206,7 +205,7 @@ class _Run:
         backend, path = self._backend, self._path
         launch = backend.launch(self._options.command, path, self._plan, self._scratch)
         if self._options.ranks:
-            launch.environment[ranks.CHOICE_VARIABLE] = ",".join(map(str, self._options.ranks))
+            launch.environment[_ranks.CHOICE_VARIABLE] = ",".join(map(str, self._options.ranks))
         with ExitStack() as undo:
             undo.enter_context(set_aside(lambda: backend.files_in(path)))
             say(f"profiling with {backend.title}")

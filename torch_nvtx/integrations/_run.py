@@ -3,9 +3,9 @@
 from torch import nn
 
 from .. import _arguments, _core
+from .._attach import start  # noqa: F401 (starts the session under a profiler)
 from .._layers.filters import Patterns, checked_filter
 from .._layers.instrument import Handle, check_name, instrument
-from .._session import attach  # noqa: F401 (starts the session under a profiler)
 from .._session.guard import guarded
 from .._steps import loop
 from .._steps.manual import checked_choice

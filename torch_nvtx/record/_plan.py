@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from .._session.ranks import Place
+from .._ranks import Place
 
 _VARIABLE = "TORCH_NVTX_PLAN"
 _Shared = TypeVar("_Shared", bound=ctypes.Structure)

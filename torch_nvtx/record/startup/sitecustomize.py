@@ -15,7 +15,7 @@ _HERE = Path(__file__).parent
 
 def _annotate() -> None:
     try:
-        importlib.import_module("torch_nvtx._session.injected").install()
+        importlib.import_module("torch_nvtx._attach.injected").install()
     except Exception as error:  # the script must run whatever is wrong with us
         print(
             f"torch-nvtx: {sys.executable} runs without annotation ({error!r}). "
@@ -26,7 +26,7 @@ def _annotate() -> None:
 
 def _wait_for_torch() -> None:
     # By path, since this Python may not have torch_nvtx.
-    spec = PathFinder.find_spec("import_hook", [str(_HERE.parents[1] / "_session")])
+    spec = PathFinder.find_spec("_import_hook", [str(_HERE.parents[1])])
     if spec is not None and spec.loader is not None and sys.version_info >= (3, 10):
         hook = module_from_spec(spec)
         spec.loader.exec_module(hook)

@@ -10,13 +10,13 @@ from torch import nn
 from .._errors import warn_without_raising
 from .._layers import modules
 from .._layers.registry import registry
+from .._session import metadata
+from .._session.extension import Autograd
+from .._session.guard import guarded
+from .._session.patches import Patches
+from .._session.session import session
 from .._steps import optimizers
 from .._steps.hooks import Hooks
-from . import metadata
-from .extension import Autograd
-from .guard import guarded
-from .patches import Patches
-from .session import session
 from .torch_profiler import around_programs_profiler, programs_profiler_is_on
 
 # As csrc/nvtx/format.h numbers them.

@@ -3,13 +3,14 @@
 import functools
 from pathlib import Path
 
+from .. import _ranks
 from .._layers.filters import LayerFilter
+from .._session.patches import Patches
+from .._session.session import session
 from .._steps.choice import StepChoice
 from .._steps.window import window
 from ..record._plan import JobStatus, Plan, Request
-from . import attach, automatic, ranks
-from .patches import Patches
-from .session import session
+from . import automatic, start
 from .torch_profiler import TorchRecorder
 
 
@@ -32,7 +33,7 @@ def _follow(plan: Plan, patches: Patches) -> None:
 
 
 def _say_whether_chosen(plan: Plan) -> None:
-    JobStatus.of_this_process(plan).is_left_out = not ranks.is_chosen()
+    JobStatus.of_this_process(plan).is_left_out = not _ranks.is_chosen()
 
 
 def install() -> None:
@@ -41,6 +42,6 @@ def install() -> None:
     session.add(functools.partial(_follow, plan))
     _say_whether_chosen(plan)
     if plan.chooses_ranks:
-        attach.after_joining_a_group(lambda: _say_whether_chosen(plan))
+        start.after_joining_a_group(lambda: _say_whether_chosen(plan))
     if session.sink is None:  # the other ranks must not wait for this one
         window.announce_to_peers()

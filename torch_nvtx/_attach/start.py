@@ -5,17 +5,18 @@ from collections.abc import Callable
 
 import torch
 
-from .. import _core
+from .. import _core, _ranks
 from .._compiler import attach as compiler
 from .._layers.registry import registry
 from .._ranges import tasks
+from .._session import metadata
+from .._session.guard import attempt
+from .._session.patches import AnyFunction, Patches
+from .._session.session import session
 from .._steps import loop
 from .._steps.window import UNDER_NSYS, window
 from ..record._plan import Plan
-from . import collectives, metadata, ranks
-from .guard import attempt
-from .patches import AnyFunction, Patches
-from .session import session
+from . import collectives
 
 __all__: list[str] = []
 
@@ -29,7 +30,7 @@ session.add(loop.install, needs_sink=False)
 
 
 def _start_if_chosen(sink: _core.Sink | None) -> None:
-    if not ranks.is_chosen():
+    if not _ranks.is_chosen():
         session.stop()
         window.announce_to_peers()  # so that the others do not wait for this rank
     elif not session.is_running:
@@ -44,7 +45,7 @@ def _attach() -> None:
     is_watched = sink is not None or UNDER_NSYS or "CUDA_INJECTION64_PATH" in os.environ
     if is_watched and not _core.nvtx_is_disabled():
         _start_if_chosen(sink)
-        if os.environ.get(ranks.CHOICE_VARIABLE):
+        if os.environ.get(_ranks.CHOICE_VARIABLE):
             after_joining_a_group(lambda: _start_if_chosen(sink))
 
 

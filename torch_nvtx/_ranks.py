@@ -8,7 +8,7 @@ import re
 import sys
 from dataclasses import dataclass, replace
 
-from .._errors import warn_without_raising
+from ._errors import warn_without_raising
 
 CHOICE_VARIABLE = "TORCH_NVTX_RANKS"
 # A group that is no larger, and that no launcher describes, is taken to lie on one node.

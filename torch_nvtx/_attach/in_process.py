@@ -9,18 +9,18 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import _arguments, _core
-from .._compiler.tracing import is_tracing, never_compiled_alone
+from .. import _arguments, _core, _ranks
 from .._errors import EmptyProfile, Error, warn_without_raising
 from .._layers.filters import LayerFilter, Patterns, checked_filter
+from .._session.guard import attempt
+from .._session.patches import Patches
+from .._session.session import session
+from .._session.tracing import is_tracing, never_compiled_alone
 from .._steps.choice import StepChoice
 from .._steps.manual import capture, checked_choice
 from .._steps.window import window
 from ..record._plan import Plan
-from . import automatic, ranks
-from .guard import attempt
-from .patches import Patches
-from .session import session
+from . import automatic
 from .torch_profiler import TorchRecorder, annotate_programs_profiler
 
 if TYPE_CHECKING:
@@ -35,8 +35,8 @@ def _start_session(undo: ExitStack) -> str | None:
     """Return why it cannot start, if so."""
     if _core.nvtx_is_disabled():
         return "NVTX_DISABLE turns all annotation off."
-    if not ranks.is_chosen():
-        return f"this rank is not in {ranks.CHOICE_VARIABLE}."
+    if not _ranks.is_chosen():
+        return f"this rank is not in {_ranks.CHOICE_VARIABLE}."
     with _starting:
         if session.is_running:
             return (

@@ -14,11 +14,11 @@ from torch.autograd import profiler as autograd_profiler
 
 from .. import _core
 from .._errors import warn_without_raising
+from .._session import metadata
+from .._session.guard import attempt, guarded
+from .._session.patches import AnyFunction, Patches
+from .._session.session import session
 from ..record._plan import JobStatus
-from . import metadata
-from .guard import attempt, guarded
-from .patches import AnyFunction, Patches
-from .session import session
 
 
 def programs_profiler_is_on() -> bool:

@@ -3,10 +3,10 @@
 import sys
 
 from .. import _core
-from . import metadata
-from .guard import guarded
-from .patches import Patches
-from .session import session
+from .._session import metadata
+from .._session.guard import guarded
+from .._session.patches import Patches
+from .._session.session import session
 
 
 @guarded

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from .. import _core
-from .._compiler.tracing import is_tracing, runs_eagerly
-from .patches import AnyFunction, Patches
+from .._session.patches import AnyFunction, Patches
+from .._session.tracing import is_tracing, runs_eagerly
 
 
 def install(patches: Patches) -> None:

@@ -4,14 +4,14 @@ from .. import _core
 from .._layers.adoption import Adoption
 from .._layers.filters import LayerFilter
 from .._layers.registry import registry
+from .._session.patches import Patches
+from .._session.session import session
 from .._steps import loop, optimizers, torch_wrappers
 from .._steps.choice import StepChoice
 from .._steps.cuda_graphs import CudaGraphs
 from .._steps.found import FoundSteps
 from .._steps.hooks import Hooks
 from . import flops, memory
-from .patches import Patches
-from .session import session
 
 
 def find_layers(layers: LayerFilter, record_shapes: bool, patches: Patches) -> None:
