@@ -14,7 +14,7 @@ demo: .venv/has-examples
 
 test: .venv/has-test
 	$(BIN)/torch-nvtx build
-	$(BIN)/pytest -n 2 --dist worksteal $(TEST_FLAGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(TEST_FLAGS)
 
 test-gpu:
 	PYTHON=$(PYTHON) .ci/test-gpu

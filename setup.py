@@ -56,6 +56,8 @@ setup(
             "python/graph_calls.cpp",
             "python/blocks.cpp",
             "python/message_cache.cpp",
+            "python/frames.cpp",
+            "python/termination.cpp",
         ),
         extension("report._match", "report/*.cpp", "python/report_*.cpp"),
         # Loaded by NVTX, never imported.

@@ -19,7 +19,7 @@ from pathlib import Path
 from torch_nvtx._toolchain.nsys import HOW_TO_INSTALL_NSYS, find_nsys, run_nsys
 
 BLOCKS, LEAVES = 24, ("norm", "qkv", "proj", "up", "down")
-FORWARD, BACKWARD = 0x7FFF0001, 0x7FFF0002
+FORWARD, BACKWARD = 0x7FFF0001, 0x7FFF0002  # of format 1, which takes the most work to read
 PROCESS = 1 << 48 | 100 << 24
 MAIN, AUTOGRAD = PROCESS | 100, PROCESS | 101
 DOMAINS = {"Forward": 1, "Gradient": 2, "torch_nvtx": 3}

@@ -74,7 +74,7 @@ def test_both_profilers_get_the_same_details(profiler):
         5,
     )
     assert trace.one("Gradient", "层 🔥").payload == forward.payload
-    assert (trace.marks("é")[0].payload, trace.one("", "started").payload) == (-3, 0.5)
+    assert (trace.marks("é")[-1].payload, trace.one("", "started").payload) == (-3, 0.5)
 
 
 @pytest.mark.parametrize(

@@ -19,12 +19,10 @@ _ALIASES = {
     "_markers": ("_ranges.markers", "Context NvtxEnd NvtxStart _NO_RANGE _Trace end start trace"),
     "_methods": ("_ranges.methods", "annotate_all_methods"),
     "_module": ("_layers.nvtx_module", "NvtxModule _Annotation"),
-    "_profile": ("_attach.in_process", "emit_to_profiler profile"),
     "_ranges": ("_ranges.blocks", "Range _restore_v1 annotate range"),
     "_steps": ("_steps.manual", "Stepper capture steps"),
     "_traced": ("_ranges.traced", "TracedContext event same"),
     "report._diff": ("report._analysis.compare", "Change CostChange Diff diff"),
-    "report._flops": ("report._costs.operators", "register_flops"),
     "report._read": ("report._readers.files", "read"),
     "report._render": ("report._renderers.render", "render"),
 }

@@ -64,6 +64,9 @@ def _from_launcher(name: str) -> Place:
     rank, size, local_rank, local_size = map(_number, numbers)
     if name == "Slurm":
         local_size = _slurm_tasks_on_this_node()
+        # A batch script is task 0 of the whole allocation, though only srun starts the others.
+        if rank == 0 and _number("SLURM_STEP_ID") is None and local_size is None:
+            size = None
     known_job = tuple(os.environ[variable] for variable in job if variable in os.environ)
     return Place(rank, size, local_rank, local_size, name, known_job)
 

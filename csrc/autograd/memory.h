@@ -1,7 +1,8 @@
-// A mark for each allocation and free. nvtx/format.h has their form.
+// A mark for each allocation and free, in the form of wire/texts.h.
 //
 // torch reports these to whatever is in the thread's slot for a profiler, which a backward pass
-// inherits. So this covers the calling thread, and cannot run beside a torch.profiler on it.
+// inherits. So each thread must be listened to by itself, and none can run a profiler meanwhile.
+// The GIL guards these calls.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -10,11 +11,14 @@
 
 namespace torch_nvtx {
 
-// False if a profiler has the slot.
-bool start_listening_to_memory();
+void start_listening_to_memory();
+// Frees the slots of all threads, whichever thread calls it.
 void stop_listening_to_memory();
 
-// A profiler for all threads leaves the slot alone, but does not start unless it is free.
+// False if a profiler has this thread's slot. Harmless when it is called again.
+bool listen_to_this_thread();
+
+// A profiler for all threads leaves the slots alone, but does not start unless they are free.
 void hide_memory_listener(bool is_hidden);
 
 // While this is off, it still keeps count of the CPU's memory, which torch does not.

@@ -10,9 +10,9 @@
 
 #include "autograd/backward.h"
 #include "autograd/call.h"
-#include "nvtx/annotation.h"
 #include "nvtx/fork_safe_mutex.h"
 #include "nvtx/per_thread.h"
+#include "wire/annotation.h"
 
 namespace torch_nvtx {
 namespace {
@@ -103,7 +103,7 @@ void append_number(std::string& text, std::string_view key, std::uint64_t number
 
 template <bool kShapes>
 std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& event) {
-  if (annotation::is_ours(event.seqNr())) {
+  if (wire::annotation::is_ours(event.seqNr())) {
     return nullptr;
   }
   auto range = std::make_unique<OperatorRange>();
@@ -123,7 +123,7 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& event) {
   if (kShapes && !event.inputs().empty()) {
     append_inputs(label, event.inputs());
   }
-  range->token = core->open_operator(label.data(), label.size());
+  range->token = core->open_text(wire::Meaning::kProgram, label.data(), label.size());
   return range;
 }
 

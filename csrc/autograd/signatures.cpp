@@ -15,6 +15,7 @@
 #include "autograd/call.h"
 #include "nvtx/fork_safe_mutex.h"
 #include "nvtx/per_thread.h"
+#include "wire/texts.h"
 
 namespace torch_nvtx {
 namespace {
@@ -140,7 +141,10 @@ class Traffic {
     bytes_ += bytes;
   }
 
-  void mark() const { core->mark_bytes(is_known_ ? std::to_string(bytes_).c_str() : "?"); }
+  void mark() const {
+    core->mark_text(wire::Meaning::kBytes,
+                    wire::bytes_text(is_known_ ? bytes_ : wire::kUnknownBytes).c_str());
+  }
 
  private:
   std::int64_t bytes_ = 0;
@@ -243,7 +247,7 @@ std::unique_ptr<at::ObserverContext> begin_signature(const at::RecordFunction& e
     signature->add_inputs(event.inputs());
   }
   ++state.depth;
-  signature->token = core->open_counted_operator(text.data(), text.size());
+  signature->token = core->open_text(wire::Meaning::kOperator, text.data(), text.size());
   return signature;
 }
 

@@ -1,5 +1,5 @@
 // A range for each operator that does work, with the sizes and types from which a report counts its
-// FLOPs, and a mark with the bytes that it reads and writes. nvtx/format.h has their form.
+// FLOPs, and a mark with the bytes that it reads and writes. wire/wire.h has their form.
 #pragma once
 
 #include <cstdint>

@@ -9,8 +9,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "wire/wire.h"
+
 // Raised whenever a struct below changes.
-inline constexpr std::uint32_t kTorchNvtxApiVersion = 3;
+inline constexpr std::uint32_t kTorchNvtxApiVersion = 4;
 
 extern "C" {
 
@@ -48,12 +50,12 @@ struct TorchNvtxApi {
   void (*release)(const TorchNvtxLabel* label);
   std::size_t (*label_bytes_alive)();
   TorchNvtxToken (*open_gradient)(const TorchNvtxLabel* label, std::uint64_t id);
-  TorchNvtxToken (*open_operator)(const char* text, std::size_t size);
-  TorchNvtxToken (*open_communication)();
+  TorchNvtxToken (*open_text)(torch_nvtx::wire::Meaning meaning, const char* text,
+                              std::size_t size);
   void (*close)(TorchNvtxToken token);
-  TorchNvtxToken (*open_counted_operator)(const char* text, std::size_t size);
-  void (*mark_bytes)(const char* text);
-  void (*mark_memory)(const char* text);
+  void (*mark_text)(torch_nvtx::wire::Meaning meaning, const char* text);
+  // Counts an event that passes through no sink. False if nothing is being recorded.
+  bool (*admit)(std::size_t text_bytes);
   void (*connect_profiler)(const TorchNvtxProfiler* profiler);
 };
 }

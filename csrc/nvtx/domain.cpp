@@ -1,7 +1,14 @@
+// No call into the tool is made under the lock. The tool may hold a lock of its own across fork(),
+// and a fork takes the two in any order.
 #include "nvtx/domain.h"
 
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <thread>
+
 #include "nvtx/fork_safe_mutex.h"
-#include "nvtx/format.h"
 
 namespace torch_nvtx {
 namespace {
@@ -11,8 +18,14 @@ constexpr std::size_t kMaxMessages = 4096;
 constexpr std::size_t kMaxMessageBytes = 1024;
 constexpr std::size_t kMaxStrings = 1U << 20U;
 
-// Far above the numbers that people choose by hand.
-constexpr std::uint32_t kFirstNamedCategory = 0x40000000;
+// Made as the library loads. A child would inherit a local static that is half made, and hang on
+// it.
+const auto own_domains = [] {  // NOLINT(bugprone-throwing-static-initialization,cert-err58-cpp)
+  std::array<Domain*, wire::kDescriptions.size()> domains{};
+  std::transform(wire::kDescriptions.begin(), wire::kDescriptions.end(), domains.begin(),
+                 [](const wire::Description& each) { return &Domain::named(each.domain); });
+  return domains;
+}();
 
 }  // namespace
 
@@ -27,52 +40,73 @@ Domain& Domain::named(const std::string& name) {
   return *domain;
 }
 
+Domain& Domain::of(wire::Meaning meaning) {
+  return *own_domains[static_cast<std::size_t>(meaning)];
+}
+
+// One thread of each process creates it. A child takes over from a thread that it does not have.
 void Domain::create() {
-  const std::scoped_lock lock(fork_safe_mutex<Domain>());
-  if (!is_created_.load(std::memory_order_relaxed)) {
+  const pid_t process = getpid();
+  if (creator_.exchange(process) != process && !is_created_.load(std::memory_order_acquire)) {
     handle_ = name_.empty() ? nullptr : nvtxDomainCreateA(name_.c_str());
     is_created_.store(true, std::memory_order_release);
   }
+  while (!is_created_.load(std::memory_order_acquire)) {
+    std::this_thread::yield();
+  }
 }
 
-Domain& Domain::unnamed() {
-  static Domain& domain = named("");
-  return domain;
-}
-
-nvtxStringHandle_t Domain::register_string(const std::string& text, bool is_layer_name) {
-  const std::scoped_lock lock(fork_safe_mutex<Domain>());
-  if (const auto found = strings_.find(text); found != strings_.end()) {
-    return found->second;
+nvtxStringHandle_t Domain::register_string(const std::string& text, bool is_own) {
+  std::unique_lock lock(fork_safe_mutex<Domain>());
+  auto found = strings_.find(text);
+  if (found == strings_.end()) {
+    const bool has_room = is_own ? strings_.size() < kMaxStrings
+                                 : messages_ < kMaxMessages && text.size() <= kMaxMessageBytes;
+    if (!has_room) {
+      return nullptr;
+    }
+    messages_ += is_own ? 0 : 1;
+    found = strings_.emplace(text, nullptr).first;
   }
-  const bool has_room = is_layer_name ? strings_.size() < kMaxStrings
-                                      : messages_ < kMaxMessages && text.size() <= kMaxMessageBytes;
-  if (!has_room) {
-    return nullptr;
+  auto& [kept_text, handle] = *found;
+  if (handle == nullptr) {
+    lock.unlock();
+    auto* const registered = nvtxDomainRegisterStringA(handle_, kept_text.c_str());
+    lock.lock();
+    handle = registered;
   }
-  messages_ += is_layer_name ? 0 : 1;
-  auto& [kept_text, handle] = *strings_.emplace(text, nullptr).first;
-  handle = nvtxDomainRegisterStringA(handle_, kept_text.c_str());
   return handle;
 }
 
-std::uint32_t Domain::category(const std::string& name) {
-  const std::scoped_lock lock(fork_safe_mutex<Domain>());
-  const auto next = kFirstNamedCategory + static_cast<std::uint32_t>(categories_.size());
-  const auto [entry, is_new] = categories_.try_emplace(name, next);
+std::uint32_t Domain::name_category(Categories& known, std::uint32_t first,
+                                    const std::string& name) {
+  std::unique_lock lock(fork_safe_mutex<Domain>());
+  const auto [entry, is_new] =
+      known.try_emplace(name, first + static_cast<std::uint32_t>(known.size()));
+  const auto& [kept_name, number] = *entry;
+  lock.unlock();
   if (is_new) {
-    nvtxDomainNameCategoryA(handle_, next, entry->first.c_str());
+    nvtxDomainNameCategoryA(handle_, number, kept_name.c_str());
   }
-  return entry->second;
+  return number;
 }
 
-void Domain::name_phases() {
-  const std::scoped_lock lock(fork_safe_mutex<Domain>());
-  if (!phases_named_) {
-    phases_named_ = true;
-    nvtxDomainNameCategoryA(handle_, format::kForwardCategory, "forward");
-    nvtxDomainNameCategoryA(handle_, format::kBackwardCategory, "backward");
+std::uint32_t Domain::category(const std::string& name) {
+  return name_category(categories_, wire::kFirstNamedCategory, name);
+}
+
+void Domain::state_fact(const std::string& text) {
+  name_category(facts_, wire::kFirstFactCategory, text);
+}
+
+std::uint32_t Domain::category(wire::Meaning meaning) {
+  const std::uint32_t number = wire::category_of(meaning);
+  const std::uint64_t bit = std::uint64_t{1} << static_cast<unsigned>(meaning);
+  if (number != 0 && (named_meanings_.load(std::memory_order_relaxed) & bit) == 0 &&
+      (named_meanings_.fetch_or(bit) & bit) == 0) {
+    nvtxDomainNameCategoryA(handle_, number, wire::describe(meaning).name);
   }
+  return number;
 }
 
 }  // namespace torch_nvtx

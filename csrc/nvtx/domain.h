@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nvtx3/nvToolsExt.h>
+#include <sys/types.h>
 
 #include <atomic>
 #include <cstdint>
@@ -8,6 +9,8 @@
 #include <string>
 #include <unordered_map>
 #include <utility>
+
+#include "wire/wire.h"
 
 namespace torch_nvtx {
 
@@ -17,7 +20,9 @@ class Domain {
  public:
   // The empty name is NVTX's default domain.
   static Domain& named(const std::string& name);
-  static Domain& unnamed();
+  // Where events with this meaning go, unless the program has chosen another.
+  static Domain& of(wire::Meaning meaning);
+  static Domain& unnamed() { return of(wire::Meaning::kProgram); }
 
   [[nodiscard]] const std::string& name() const { return name_; }
 
@@ -31,25 +36,30 @@ class Domain {
   }
 
   // Null once the domain holds too many strings; the caller then sends the text with each event.
-  nvtxStringHandle_t register_string(const std::string& text, bool is_layer_name);
+  nvtxStringHandle_t register_string(const std::string& text, bool is_own);
 
-  // The number of the category with this name.
+  // The number of a category, which the tool is told the name of.
   std::uint32_t category(const std::string& name);
+  std::uint32_t category(wire::Meaning meaning);
 
-  // Gives the two phase categories their names in this domain.
-  void name_phases();
+  void state_fact(const std::string& text);
 
  private:
+  using Categories = std::unordered_map<std::string, std::uint32_t>;
+
   explicit Domain(std::string name) : name_(std::move(name)) {}
   void create();
+  std::uint32_t name_category(Categories& known, std::uint32_t first, const std::string& name);
 
+  std::atomic<pid_t> creator_{0};
   std::atomic<bool> is_created_{false};
   nvtxDomainHandle_t handle_ = nullptr;
   std::string name_;
   std::unordered_map<std::string, nvtxStringHandle_t> strings_;
   std::size_t messages_ = 0;
-  std::unordered_map<std::string, std::uint32_t> categories_;
-  bool phases_named_ = false;
+  Categories categories_;
+  Categories facts_;
+  std::atomic<std::uint64_t> named_meanings_{0};  // a bit for each
 };
 
 }  // namespace torch_nvtx

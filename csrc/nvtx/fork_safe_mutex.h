@@ -22,14 +22,22 @@ class SpinLock {
   std::atomic<bool> is_locked_{false};
 };
 
+// Its handlers are registered as the library loads, since doing so waits for a fork that is under
+// way.
+template <typename Tag, typename Mutex>
+struct HeldAcrossFork {
+  static inline Mutex mutex;
+  static inline const int registered =
+      pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+};
+
 // One mutex per Tag, held across fork() so that no child inherits it locked by a thread that the
-// child does not have. Never lock one of these while holding another: fork takes them in any order.
+// child does not have. A fork takes these and the profiler's own in any order. So while holding
+// one, never lock another, and never emit an event.
 template <typename Tag, typename Mutex = std::mutex>
 Mutex& fork_safe_mutex() {
-  static Mutex mutex;
-  [[maybe_unused]] static const int registered =
-      pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
-  return mutex;
+  static_cast<void>(&HeldAcrossFork<Tag, Mutex>::registered);
+  return HeldAcrossFork<Tag, Mutex>::mutex;
 }
 
 }  // namespace torch_nvtx

@@ -4,8 +4,6 @@
 #include <string>
 #include <utility>
 
-#include "nvtx/format.h"
-
 namespace torch_nvtx {
 
 Cursor::Cursor(std::shared_ptr<Sites> sites, int shared, bool is_backward)
@@ -78,12 +76,11 @@ void Cursor::name_fused(const std::vector<int>& fused) {
   if (labels.size() < 2) {
     return;
   }
-  static Domain& domain = Domain::named(format::kFusedDomain);
   text_.clear();
   for (const Label* label : labels) {
     text_.append(text_.empty() ? "" : " + ").append(label->style().message);
   }
-  fused_ = stack_->open_text(domain, text_);
+  fused_ = stack_->open_text(wire::Meaning::kFused, text_);
 }
 
 void Cursor::move_to(int site, const std::vector<int>& fused) {

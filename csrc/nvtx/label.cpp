@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "nvtx/fork_safe_mutex.h"
-#include "nvtx/format.h"
 
 namespace torch_nvtx {
 namespace {
@@ -39,6 +38,15 @@ nvtxEventAttributes_t text_attributes(const std::string& text) {
   return attributes;
 }
 
+Style own_style(wire::Meaning meaning, std::string message) {
+  Style style;
+  style.message = std::move(message);
+  style.meaning = meaning;
+  style.domain = &Domain::of(meaning);
+  style.paired = meaning == wire::Meaning::kLayerForward;
+  return style;
+}
+
 Label::Label(Style style, bool is_layer) : is_layer_(is_layer), style_(std::move(style)) {
   label_bytes.fetch_add(bytes(), std::memory_order_relaxed);
 }
@@ -52,15 +60,11 @@ std::size_t Label::bytes_alive() { return label_bytes.load(std::memory_order_rel
 LabelRef Label::make(Style style) { return LabelRef(new Label(std::move(style), false)); }
 
 const Label& Label::for_layer(const std::string& name) {
-  static auto& layers = *new std::unordered_map<std::string, const Label*>;
-  Style style;
-  style.message = name;
-  style.domain = &Domain::named(format::kForwardDomain);
-  style.paired = true;
   const std::scoped_lock lock(fork_safe_mutex<Label>());
+  static auto& layers = *new std::unordered_map<std::string, const Label*>;
   const Label*& label = layers[name];
   if (label == nullptr) {
-    label = new Label(std::move(style), true);
+    label = new Label(own_style(wire::Meaning::kLayerForward, name), true);
   }
   return *label;
 }
@@ -69,15 +73,19 @@ Domain& Label::domain(Phase phase) const {
   if (phase == Phase::kForward) {
     return *style_.domain;
   }
-  if (phase == Phase::kRecompute) {
-    static Domain& recompute = Domain::named(format::kRecomputeDomain);
-    return recompute;
+  const bool is_chosen = phase == Phase::kBackward && style_.gradient_domain != nullptr;
+  return is_chosen ? *style_.gradient_domain
+                   : Domain::of(phase == Phase::kBackward ? wire::Meaning::kBackward
+                                                          : wire::Meaning::kRecompute);
+}
+
+wire::Meaning Label::meaning(Phase phase) const {
+  using wire::Meaning;
+  if (!style_.paired) {
+    return style_.meaning;
   }
-  if (style_.gradient_domain != nullptr) {
-    return *style_.gradient_domain;
-  }
-  static Domain& gradient = Domain::named(format::kGradientDomain);
-  return gradient;
+  const Meaning forward = style_.meaning == Meaning::kProgram ? Meaning::kForward : style_.meaning;
+  return static_cast<Meaning>(static_cast<int>(forward) + static_cast<int>(phase));
 }
 
 std::uint32_t Label::category(Phase phase) const {
@@ -89,16 +97,18 @@ std::uint32_t Label::category(Phase phase) const {
       return domain(phase).category(*name);
     }
   }
-  if (!style_.paired) {
-    return 0;
-  }
-  domain(phase).name_phases();
-  return phase == Phase::kBackward ? format::kBackwardCategory : format::kForwardCategory;
+  return domain(phase).category(meaning(phase));
 }
 
 void Label::prepare(Phase phase) const {
   nvtxEventAttributes_t attributes = text_attributes(message(phase));
-  if (auto* const handle = domain(phase).register_string(message(phase), is_layer_)) {
+  // nsys opens its window at a registered message in our domain, whoever has sent it.
+  const bool opens_window =
+      style_.meaning == wire::Meaning::kWindow || style_.meaning == wire::Meaning::kRecording;
+  const bool is_registered = opens_window || &domain(phase) != &Domain::of(wire::Meaning::kWindow);
+  if (auto* const handle =
+          is_registered ? domain(phase).register_string(message(phase), is_layer_ || opens_window)
+                        : nullptr) {
     attributes.messageType = NVTX_MESSAGE_TYPE_REGISTERED;
     attributes.message.registered = handle;
   }

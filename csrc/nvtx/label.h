@@ -30,6 +30,7 @@ struct Style {
   bool paired = false;
   std::optional<std::string> gradient_message;
   Domain* gradient_domain = nullptr;
+  wire::Meaning meaning = wire::Meaning::kProgram;  // of a paired range, only whose it is
 
   [[nodiscard]] bool has_category() const { return category.index() != 0; }
   [[nodiscard]] bool has_payload() const { return payload.index() != 0; }
@@ -60,6 +61,7 @@ class Label : public TorchNvtxLabel {
   [[nodiscard]] bool is_layer() const { return is_layer_; }
   [[nodiscard]] const Style& style() const { return style_; }
   [[nodiscard]] Domain& domain(Phase phase) const;
+  [[nodiscard]] wire::Meaning meaning(Phase phase) const;
   [[nodiscard]] const std::string& message(Phase phase) const {
     const auto& renamed = style_.gradient_message;
     return phase == Phase::kBackward && renamed ? *renamed : style_.message;
@@ -104,6 +106,9 @@ inline void ReleaseLabel::operator()(const Label* label) const {
     delete label;
   }
 }
+
+// The style of one of torch_nvtx's own ranges or marks.
+Style own_style(wire::Meaning meaning, std::string message);
 
 // Attributes that point at `text` and say nothing else.
 nvtxEventAttributes_t text_attributes(const std::string& text);

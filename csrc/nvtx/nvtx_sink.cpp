@@ -7,11 +7,16 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "nvtx/format.h"
 #include "nvtx/range_stack.h"
 
 namespace torch_nvtx {
 namespace {
+
+nvtxEventAttributes_t attributes_of(wire::Meaning meaning, const std::string& text) {
+  auto attributes = text_attributes(text);
+  attributes.category = Domain::of(meaning).category(meaning);
+  return attributes;
+}
 
 class NvtxSink final : public Sink {
  public:
@@ -20,13 +25,21 @@ class NvtxSink final : public Sink {
     if (!domain) {
       return;
     }
-    auto attributes =
-        range.label ? range.label->nvtx_attributes(range.phase) : text_attributes(*range.text);
+    if (!range.label) {
+      const auto attributes = attributes_of(range.meaning, *range.text);
+      nvtxDomainRangePushEx(*domain, &attributes);
+      return;
+    }
+    auto attributes = range.label->nvtx_attributes(range.phase);
     if (range.id != 0) {
       attributes.payloadType = NVTX_PAYLOAD_TYPE_UNSIGNED_INT64;
       attributes.payload.ullValue = range.id;
     }
     nvtxDomainRangePushEx(*domain, &attributes);
+    if (range.id != 0 && range.phase != Phase::kBackward && range.label->style().has_category()) {
+      attributes.category = range.domain->category(range.label->meaning(range.phase));
+      nvtxDomainMarkEx(*domain, &attributes);
+    }
   }
 
   void pop(const OpenRange& range) override {
@@ -48,21 +61,24 @@ class NvtxSink final : public Sink {
 
   void mark(const Label& label, Phase phase) override {
     if (const auto domain = label.domain(phase).handle()) {
-      nvtxDomainMarkEx(*domain, &label.nvtx_attributes(phase));
+      auto attributes = label.nvtx_attributes(phase);
+      if (label.style().paired && !label.style().has_category()) {
+        attributes.category = 0;  // the mark has the program's payload, and not an id
+      }
+      nvtxDomainMarkEx(*domain, &attributes);
     }
   }
 
-  void mark_text(Domain& domain, const std::string& text) override {
-    if (const auto handle = domain.handle()) {
-      const auto attributes = text_attributes(text);
+  void mark_text(wire::Meaning meaning, const std::string& text) override {
+    if (const auto handle = Domain::of(meaning).handle()) {
+      const auto attributes = attributes_of(meaning, text);
       nvtxDomainMarkEx(*handle, &attributes);
     }
   }
 
-  // A profiler keeps the names of categories from before its capture window, and drops marks.
   void state_fact(const std::string& text) override {
-    if (Domain& domain = Domain::named(format::kLoopDomain); domain.handle()) {
-      domain.category(text);
+    if (Domain& domain = Domain::named(wire::kLoopDomain); domain.handle()) {
+      domain.state_fact(text);
     }
   }
 

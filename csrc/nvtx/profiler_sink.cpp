@@ -2,25 +2,27 @@
 
 #include <string>
 
-#include "nvtx/annotation.h"
-#include "nvtx/format.h"
 #include "nvtx/range_stack.h"
+#include "wire/annotation.h"
 
 namespace torch_nvtx {
 namespace {
 
-using annotation::Type;
+using wire::Meaning;
+using wire::annotation::Type;
 using Number = std::optional<std::uint64_t>;
 
 std::atomic<const TorchNvtxProfiler*> connected{nullptr};
 
-void* begin(Type type, const std::string& domain, const std::string& message, Number payload) {
+void* begin(Type type, Meaning meaning, const std::string& domain, const std::string& message,
+            Number payload) {
   const TorchNvtxProfiler* profiler = connected.load(std::memory_order_acquire);
   if (profiler == nullptr || !profiler->is_listening()) {
     return nullptr;
   }
-  const std::string name = annotation::name(domain, message);
-  return profiler->begin(name.c_str(), annotation::number(type, !domain.empty(), payload));
+  const std::string name = wire::annotation::name(domain, message);
+  return profiler->begin(name.c_str(),
+                         wire::annotation::number(type, meaning, !domain.empty(), payload));
 }
 
 void finish(void* begun) {
@@ -35,21 +37,20 @@ Number payload_of(const Label& label) {
 }
 
 void instant(Type type, const Label& label, Phase phase, Number payload) {
-  finish(begin(type, label.domain(phase).name(), label.message(phase), payload));
+  finish(begin(type, label.style().meaning, label.domain(phase).name(), label.message(phase),
+               payload));
 }
 
 class ProfilerSink final : public Sink {
  public:
   void push(const OpenRange& range) override {
     const std::string& domain = range.domain->name();
-    if (!range.label) {
-      range.in_sink = begin(Type::kRange, domain, *range.text, {});
-    } else if (range.id == 0) {
+    if (const Label* label = range.label.get()) {
       range.in_sink =
-          begin(Type::kRange, domain, range.label->message(range.phase), payload_of(*range.label));
+          begin(Type::kRange, label->meaning(range.phase), domain, label->message(range.phase),
+                range.id != 0 ? range.id : payload_of(*label));
     } else {
-      const Type type = range.phase == Phase::kBackward ? Type::kBackward : Type::kForward;
-      range.in_sink = begin(type, domain, range.label->message(range.phase), range.id);
+      range.in_sink = begin(Type::kRange, range.meaning, domain, *range.text, {});
     }
   }
 
@@ -69,12 +70,12 @@ class ProfilerSink final : public Sink {
     instant(Type::kMark, label, phase, payload_of(label));
   }
 
-  void mark_text(Domain& domain, const std::string& text) override {
-    finish(begin(Type::kMark, domain.name(), text, {}));
+  void mark_text(Meaning meaning, const std::string& text) override {
+    finish(begin(Type::kMark, meaning, Domain::of(meaning).name(), text, {}));
   }
 
   void state_fact(const std::string& text) override {
-    finish(begin(Type::kFact, format::kLoopDomain, text, {}));
+    finish(begin(Type::kFact, Meaning::kProgram, wire::kLoopDomain, text, {}));
   }
 
   void name_this_thread(const std::string& /*name*/) override {}

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "nvtx/budget.h"
 #include "nvtx/fork_safe_mutex.h"
 
 namespace torch_nvtx {
@@ -23,6 +24,7 @@ std::uint64_t next_thread() {
 void push(const OpenRange& range) {
   if (range.sink != nullptr) {
     range.sink->push(range);
+    budget.charge(range.label ? range.label->style().message.size() : range.text->size());
   }
 }
 
@@ -62,16 +64,17 @@ RangeStack& RangeStack::of_this_thread() {
 Token RangeStack::open(const Label& label, Kind kind, Phase phase, std::uint64_t id,
                        const TorchNvtxObserver* observer) {
   Sink* sink = current_sink.load(std::memory_order_acquire);
-  ranges_.push_back({kind, phase, &label.domain(phase), sink,
+  ranges_.push_back({kind, phase, wire::Meaning::kProgram, &label.domain(phase), sink,
                      sink != nullptr ? label.share() : nullptr, nullptr, id, ++last_serial_,
                      observer});
   push(ranges_.back());
   return {thread_, last_serial_};
 }
 
-Token RangeStack::open_text(Domain& domain, std::string_view text) {
+Token RangeStack::open_text(wire::Meaning meaning, std::string_view text) {
   OpenRange& range = ranges_.emplace_back();
-  range.domain = &domain;
+  range.meaning = meaning;
+  range.domain = &Domain::of(meaning);
   range.sink = current_sink.load(std::memory_order_acquire);
   range.serial = ++last_serial_;
   range.text = std::make_unique<std::string>(text);

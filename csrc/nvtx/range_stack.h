@@ -28,6 +28,7 @@ enum class Kind : std::uint8_t {
 struct OpenRange {
   Kind kind = Kind::kInternal;
   Phase phase = Phase::kForward;
+  wire::Meaning meaning = wire::Meaning::kProgram;  // of one with no label
   Domain* domain = nullptr;
   Sink* sink = nullptr;  // where it was pushed; null if nothing was being recorded then
   LabelRef label;        // null with no sink, and for an operator, which has `text`
@@ -51,7 +52,7 @@ class RangeStack {
 
   Token open(const Label& label, Kind kind, Phase phase, std::uint64_t id,
              const TorchNvtxObserver* observer = nullptr);
-  Token open_text(Domain& domain, std::string_view text);
+  Token open_text(wire::Meaning meaning, std::string_view text);
 
   // Closes this range and no other, wherever it is in the stack. Only the pushing thread can pop,
   // so another thread's range closes when that thread next uses its stack.

@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "nvtx/budget.h"
 #include "nvtx/fork_safe_mutex.h"
-#include "nvtx/format.h"
 #include "nvtx/profiler_sink.h"
 
 namespace torch_nvtx {
@@ -20,16 +20,21 @@ std::uint64_t next_id() {
   return last.fetch_add(1, std::memory_order_relaxed) + 1;
 }
 
+bool is_in_recompute(const RangeStack& stack) {
+  const auto& ranges = stack.ranges();
+  return std::any_of(ranges.begin(), ranges.end(),
+                     [](const OpenRange& range) { return range.phase == Phase::kRecompute; });
+}
+
 // Checkpointing turns grad mode on to run a block again. With it off, a user's range belongs to
 // their own hook or backward function, unless it lies inside a block that is being run again.
 bool is_recompute(TorchNvtxActivity activity, const Label& label, const RangeStack& stack) {
-  if (activity == TorchNvtxActivity::kIdle) {
+  const bool is_part_of_loop = !label.style().paired && !wire::is_programs(label.style().meaning);
+  if (activity == TorchNvtxActivity::kIdle || is_part_of_loop) {
     return false;
   }
-  const auto& ranges = stack.ranges();
   return label.is_layer() || activity == TorchNvtxActivity::kInNodeWithGrad ||
-         std::any_of(ranges.begin(), ranges.end(),
-                     [](const OpenRange& range) { return range.phase == Phase::kRecompute; });
+         is_in_recompute(stack);
 }
 
 // Innermost first. Returns whether it closed any.
@@ -65,12 +70,6 @@ std::unordered_map<std::uint64_t, Started>& started() {
   return ranges;
 }
 
-void mark_text(Domain& domain, const char* text) {
-  if (Sink* sink = current_sink) {
-    sink->mark_text(domain, text);
-  }
-}
-
 const Label& unwrap(const TorchNvtxLabel* label) { return *static_cast<const Label*>(label); }
 
 }  // namespace
@@ -81,7 +80,7 @@ Entered enter(RangeStack& stack, const Label& label, Kind kind, std::uint64_t id
   const Phase phase = recompute ? Phase::kRecompute : Phase::kForward;
   const bool is_new = label.style().paired && id == 0;
   if (is_new) {
-    id = next_id() + (label.style().has_category() ? format::kCategorisedIdBase : 0);
+    id = next_id();
   }
 
   observer = label.style().paired ? observer : nullptr;
@@ -132,6 +131,7 @@ std::optional<Pushed> last_pushed(const RangeStack& stack, const Domain& domain)
 std::uint64_t start(const Label& label) {
   Sink* sink = current_sink;
   Started range{sink, sink != nullptr ? sink->start(label) : 0, label.share()};
+  budget.charge(label.style().message.size());
   const std::uint64_t id = next_id();
   const std::scoped_lock lock(fork_safe_mutex<Started>());
   started().emplace(id, std::move(range));
@@ -151,7 +151,24 @@ bool end(std::uint64_t id) {
 void emit_mark(const Label& label, Phase phase) {
   if (Sink* sink = current_sink) {
     sink->mark(label, phase);
+    budget.charge(label.style().message.size());
   }
+}
+
+void mark_text(wire::Meaning meaning, const std::string& text) {
+  if (Sink* sink = current_sink) {
+    sink->mark_text(meaning, text);
+    budget.charge(text.size());
+  }
+}
+
+std::optional<Token> enter_inner_recompute(RangeStack& stack, const std::string& name) {
+  const TorchNvtxObserver* found = observer();
+  if (found == nullptr || found->prepare() == TorchNvtxActivity::kIdle || is_in_recompute(stack)) {
+    return std::nullopt;
+  }
+  const LabelRef label = Label::make(own_style(wire::Meaning::kInnerRecompute, name));
+  return stack.open(*label, Kind::kInternal, Phase::kRecompute, 0);
 }
 
 bool is_open(const std::string& message) {
@@ -176,25 +193,14 @@ const TorchNvtxApi& api() {
         return RangeStack::of_this_thread().open(unwrap(label), Kind::kInternal, Phase::kBackward,
                                                  id);
       },
-      [](const char* text, std::size_t size) {
-        return RangeStack::of_this_thread().open_text(Domain::unnamed(), {text, size});
-      },
-      [] {
-        static Domain& loop = Domain::named(format::kLoopDomain);
-        return RangeStack::of_this_thread().open_text(loop, format::kCommunicationRange);
+      [](wire::Meaning meaning, const char* text, std::size_t size) {
+        return RangeStack::of_this_thread().open_text(meaning, {text, size});
       },
       [](Token token) { RangeStack::of_this_thread().close(token); },
-      [](const char* text, std::size_t size) {
-        static Domain& domain = Domain::named(format::kOperatorDomain);
-        return RangeStack::of_this_thread().open_text(domain, {text, size});
-      },
-      [](const char* text) {
-        static Domain& domain = Domain::named(format::kOperatorDomain);
-        mark_text(domain, text);
-      },
-      [](const char* text) {
-        static Domain& domain = Domain::named(format::kMemoryDomain);
-        mark_text(domain, text);
+      [](wire::Meaning meaning, const char* text) { mark_text(meaning, text); },
+      [](std::size_t text_bytes) {
+        budget.charge(text_bytes);
+        return current_sink != nullptr;
       },
       connect_profiler,
   };

@@ -44,6 +44,12 @@ bool end(std::uint64_t id);
 
 void emit_mark(const Label& label, Phase phase = Phase::kForward);
 
+void mark_text(wire::Meaning meaning, const std::string& text);
+
+// For the call of a layer that has no range. If checkpointing is running it again and no range says
+// so yet, this opens one, under `name`.
+std::optional<Token> enter_inner_recompute(RangeStack& stack, const std::string& name);
+
 // Whether this thread is inside a range with this message, in any domain.
 bool is_open(const std::string& message);
 

@@ -30,7 +30,7 @@ class Sink {
   virtual void end(const Label& label, std::uint64_t started) = 0;
 
   virtual void mark(const Label& label, Phase phase) = 0;
-  virtual void mark_text(Domain& domain, const std::string& text) = 0;
+  virtual void mark_text(wire::Meaning meaning, const std::string& text) = 0;
 
   // A text that holds for the whole process, such as its rank.
   virtual void state_fact(const std::string& text) = 0;

@@ -3,6 +3,9 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include <cstdio>
+#include <memory>
+#include <string>
 #include <unordered_set>
 #include <vector>
 
@@ -66,6 +69,15 @@ void mark_held(int holder, const py::list& values) {
   mark_holder(holder, tensors);
 }
 
+void append_log(const AnnotationLog& log, const py::bytes& path, std::int64_t base) {
+  std::FILE* file = std::fopen(std::string(path).c_str(), "abe");
+  const bool is_written = file != nullptr && log.write(file, base);
+  if (file == nullptr || std::fclose(file) != 0 || !is_written) {
+    PyErr_SetFromErrno(PyExc_OSError);
+    throw py::error_already_set();
+  }
+}
+
 void start() {
   core = static_cast<const TorchNvtxApi*>(PyCapsule_Import("torch_nvtx._core.api", 0));
   if (core == nullptr) {
@@ -89,10 +101,17 @@ PYBIND11_MODULE(_autograd, module) {
   module.def("surround_whole_nodes", &torch_nvtx::surround_whole_nodes);
   module.def("start_annotating", &torch_nvtx::start_annotating);
   module.def("stop_annotating", &torch_nvtx::stop_annotating);
+  using torch_nvtx::AnnotationLog;
+  py::class_<AnnotationLog, std::shared_ptr<AnnotationLog>>(module, "Log", py::module_local())
+      .def("is_empty", &AnnotationLog::is_empty)
+      .def("stop_clock", &AnnotationLog::stop_clock)
+      .def("append_to", &torch_nvtx::append_log);
+  module.def("start_logging", &torch_nvtx::start_logging);
   module.def("start_signatures", &torch_nvtx::start_signatures);
   module.def("stop_signatures", &torch_nvtx::stop_signatures);
   module.def("start_listening_to_memory", &torch_nvtx::start_listening_to_memory);
   module.def("stop_listening_to_memory", &torch_nvtx::stop_listening_to_memory);
+  module.def("listen_to_this_thread", &torch_nvtx::listen_to_this_thread);
   module.def("take_custom_signatures", &torch_nvtx::take_custom_signatures);
   module.def("hide_memory_listener", &torch_nvtx::hide_memory_listener);
   module.def("mark_memory_events", &torch_nvtx::mark_memory_events);

@@ -1,6 +1,8 @@
 // torch_nvtx._core. Python has checked every argument before it arrives here.
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
+#include <cstdint>
 #include <utility>
 
 #include "nvtx/nvtx_sink.h"
@@ -8,10 +10,12 @@
 #include "nvtx/public_api.h"
 #include "nvtx/ranges.h"
 #include "python/blocks.h"
+#include "python/frames.h"
 #include "python/graph_calls.h"
 #include "python/layer_hook.h"
 #include "python/listeners.h"
 #include "python/scope.h"
+#include "python/termination.h"
 #include "python/text.h"
 
 namespace py = pybind11;
@@ -69,7 +73,26 @@ Scope make_scope(const py::str& message, const py::object& domain, const py::obj
   return {Label::make(std::move(style)), is_marker ? Kind::kMarker : Kind::kScoped};
 }
 
+Scope make_own_scope(wire::Meaning meaning, const py::object& message, const py::object& payload) {
+  Style style =
+      own_style(meaning, message.is_none() ? wire::describe(meaning).name : to_text(message));
+  style.payload = to_payload(payload);
+  return {Label::make(std::move(style)), Kind::kScoped};
+}
+
 void bind_ranges(py::module_& core) {
+  py::enum_<wire::Meaning>(core, "Meaning")
+      .value("LAYER", wire::Meaning::kLayerForward)
+      .value("COMMUNICATION", wire::Meaning::kCommunication)
+      .value("STEP", wire::Meaning::kStep)
+      .value("STEP_PART", wire::Meaning::kStepPart)
+      .value("EPOCH", wire::Meaning::kEpoch)
+      .value("WINDOW", wire::Meaning::kWindow)
+      .value("RECORDING", wire::Meaning::kRecording)
+      .value("OWN_WAIT", wire::Meaning::kOwnWait)
+      .value("VERDICT", wire::Meaning::kVerdict);
+  core.def("own_scope", &make_own_scope, "meaning"_a, "message"_a = py::none(),
+           "payload"_a = py::none());
   py::class_<Scope>(core, "Scope")
       .def(py::init(&make_scope), "message"_a, "domain"_a = py::none(), "color"_a = py::none(),
            "category"_a = py::none(), "payload"_a = py::none(), "paired"_a = false,
@@ -85,7 +108,10 @@ void bind_ranges(py::module_& core) {
              return push(stack, scope.label());
            })
       .def("start", [](const Scope& scope) { return start(scope.label()); })
-      .def("mark", [](const Scope& scope) { emit_mark(scope.label()); });
+      .def("mark", [](const Scope& scope) {
+        emit_mark(scope.label());
+        notify_of_limit();
+      });
   core.def("pop", [](const py::object& domain) {
     RangeStack& stack = RangeStack::of_this_thread();
     const auto pushed = last_pushed(stack, to_domain(domain));
@@ -95,7 +121,11 @@ void bind_ranges(py::module_& core) {
     close_and_notify(stack, pushed->token, [&stack, token = pushed->token] { stack.close(token); });
     return pushed->depth;
   });
-  core.def("end", [](std::uint64_t id) { return end(id); });
+  core.def("end", [](std::uint64_t id) {
+    const bool was_open = end(id);
+    notify_of_limit();
+    return was_open;
+  });
   core.def("close_markers", &close_markers);
   core.def("is_open", [](const py::str& message) { return is_open(to_text(message)); });
 }
@@ -116,6 +146,16 @@ void bind_session(py::module_& core) {
   core.def("set_sink", [](Sink* sink) { current_sink = sink; });
   core.def("set_close_listener", &set_listener<&close_listener>);
   core.def("set_task_switch_listener", &set_listener<&task_switch_listener>);
+  core.def("set_limit_listener", &set_listener<&limit_listener>);
+  using Pair = std::pair<std::int64_t, std::int64_t>;
+  core.def("start_budget", [](Pair soft, Pair hard, std::int64_t bytes_per_event) {
+    budget.start({soft.first, soft.second}, {hard.first, hard.second}, bytes_per_event);
+  });
+  core.def("stop_budget", [] {
+    const Amount used = budget.stop();
+    return Pair(used.events, used.bytes);
+  });
+  core.def("has_sink", [] { return current_sink != nullptr; });
   core.attr("api") = py::capsule(&api(), "torch_nvtx._core.api");
 }
 
@@ -130,4 +170,6 @@ PYBIND11_MODULE(_core, core) {
   torch_nvtx::bind_blocks(core);
   torch_nvtx::bind_layers(core);
   torch_nvtx::bind_graph_calls(core);
+  torch_nvtx::bind_frames(core);
+  torch_nvtx::bind_termination(core);
 }

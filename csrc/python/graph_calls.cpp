@@ -10,6 +10,7 @@
 #include "python/c_api.h"
 #include "python/layer_hook.h"
 #include "python/scope.h"
+#include "wire/texts.h"
 
 namespace py = pybind11;
 
@@ -61,7 +62,8 @@ PyObject* at_site(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
     std::transform(args + 1, args + count, fused.begin(), number);
     cursors().back().move_to(number(args[0]), fused);
     if (counts_operators) {
-      api().mark_bytes("?");  // a generated kernel is no operator, and tells nothing of its traffic
+      // A generated kernel is no operator, and tells nothing of its traffic.
+      mark_text(wire::Meaning::kBytes, wire::bytes_text(wire::kUnknownBytes));
     }
     Py_RETURN_NONE;
   });
@@ -91,7 +93,7 @@ void bind_graph_calls(py::module_& core) {
   core.def("count_operators", [](bool is_wanted) { counts_operators = is_wanted; });
   core.def("template", [](const std::string& text) {
     if (counts_operators) {
-      api().close(api().open_counted_operator(text.data(), text.size()));
+      api().close(api().open_text(wire::Meaning::kOperator, text.data(), text.size()));
     }
   });
   core.def("leave_sites", [] {

@@ -13,11 +13,14 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <optional>
+#include <string>
 #include <unordered_map>
 #include <utility>
 
 #include "nvtx/ranges.h"
 #include "python/c_api.h"
+#include "python/listeners.h"
 #include "python/text.h"
 
 namespace py = pybind11;
@@ -27,6 +30,8 @@ namespace {
 
 struct Layer {
   const Label* label = nullptr;  // null for a module that is known and gets no range
+  std::string outer_name;        // for one with no range: the name under which its recompute counts
+  bool may_be_adopted = false;   // a filter has left it out, and an adoption would not
   py::object describe_inputs;
   const PyObject* hooks = nullptr;  // a dictionary of the module's that its replicas share
   py::object watch;  // a weak reference, whose callback forgets the module as it dies
@@ -102,7 +107,7 @@ const Layer* find_or_resolve(PyObject* module) {
     ask_python(py::none());
   }
   const Layer* layer = find(module);
-  if (layer != nullptr || !all.is_adopting || all.resolve.is_none()) {
+  if ((layer != nullptr && !layer->may_be_adopted) || !all.is_adopting || all.resolve.is_none()) {
     return layer;
   }
   ask_python(module);
@@ -124,11 +129,14 @@ PyObject* forget_address(PyObject* address, PyObject* /*reference*/) {
   Py_RETURN_NONE;
 }
 
-void assign(const py::object& module, const py::object& name, py::object describe_inputs) {
+void assign(const py::object& module, const py::object& name, const py::str& outer_name,
+            bool may_be_adopted, py::object describe_inputs) {
   static PyMethodDef on_death{"forget", forget_address, METH_O, nullptr};
   const py::object address = checked(PyLong_FromVoidPtr(module.ptr()));
   Layer layer;
   layer.label = name.is_none() ? nullptr : &Label::for_layer(to_text(name));
+  layer.outer_name = to_text(outer_name);
+  layer.may_be_adopted = may_be_adopted;
   layer.describe_inputs = std::move(describe_inputs);
   layer.hooks = own_attribute(module.ptr(), state().hooks_name);
   layer.watch = py::weakref(module, checked(PyCFunction_New(&on_death, address.ptr())));
@@ -139,7 +147,10 @@ void assign(const py::object& module, const py::object& name, py::object describ
 
 // `list_inputs` is called only if the layer records shapes.
 template <typename Function>
-Token enter_layer(RangeStack& stack, const Layer& layer, Function list_inputs) {
+std::optional<Token> enter_layer(RangeStack& stack, const Layer& layer, Function list_inputs) {
+  if (layer.label == nullptr) {
+    return layer.outer_name.empty() ? std::nullopt : enter_inner_recompute(stack, layer.outer_name);
+  }
   const Label& label = *layer.label;
   if (layer.describe_inputs.is_none()) {
     return enter(stack, label, Kind::kScoped, 0).token;
@@ -147,9 +158,7 @@ Token enter_layer(RangeStack& stack, const Layer& layer, Function list_inputs) {
   const py::object describe = layer.describe_inputs;
   const auto shapes = py::cast<std::string>(describe(list_inputs()));
   const Entered entered = enter(stack, label, Kind::kScoped, 0);
-  if (Sink* sink = current_sink) {
-    sink->mark_text(label.domain(entered.phase), shapes);
-  }
+  mark_text(wire::Meaning::kShapes, shapes);
   return entered.token;
 }
 
@@ -165,19 +174,25 @@ PyObject* call_plain(PyObject* const* args, Py_ssize_t count, PyObject* keywords
 
 PyObject* call_in_range(PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   const Layer* layer = state().is_paused ? nullptr : find_or_resolve(args[0]);
-  if (layer == nullptr || layer->label == nullptr) {
+  if (layer == nullptr) {
     return call_plain(args, count, keywords);
   }
   RangeStack& stack = RangeStack::of_this_thread();
-  const Token token = enter_layer(stack, *layer, [&] {
+  const auto token = enter_layer(stack, *layer, [&] {
     const Py_ssize_t total = count + (keywords != nullptr ? PyTuple_GET_SIZE(keywords) : 0);
     py::list values;
     std::for_each(args + 1, args + total, [&](py::handle value) { values.append(value); });
     return values;
   });
   PyObject* result = call_plain(args, count, keywords);
-  leave(stack, token, result == nullptr);
-  return result;
+  if (token) {
+    leave(stack, *token, result == nullptr);
+  }
+  auto owned = py::reinterpret_steal<py::object>(result);
+  if (owned) {
+    notify_of_limit();
+  }
+  return owned.release().ptr();
 }
 
 thread_local bool is_inside = false;
@@ -333,11 +348,11 @@ void bind_layers(py::module_& core) {
   // The same range in two halves, for public forward hooks.
   core.def("enter_layer", [](const py::object& module, const py::list& values) -> py::object {
     const Layer* layer = find_or_resolve(module.ptr());
-    if (state().is_paused || layer == nullptr || layer->label == nullptr) {
+    if (state().is_paused || layer == nullptr) {
       return py::none();
     }
-    const Token token = enter_layer(RangeStack::of_this_thread(), *layer, [&] { return values; });
-    return py::make_tuple(token.thread, token.serial);
+    const auto token = enter_layer(RangeStack::of_this_thread(), *layer, [&] { return values; });
+    return token ? py::object(py::make_tuple(token->thread, token->serial)) : py::none();
   });
   core.def("leave_layer", [](std::uint64_t thread, std::uint64_t serial) {
     leave(RangeStack::of_this_thread(), {thread, serial}, false);

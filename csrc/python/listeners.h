@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "nvtx/format.h"
+#include "nvtx/budget.h"
 #include "nvtx/range_stack.h"
 
 namespace torch_nvtx {
@@ -16,6 +16,15 @@ inline PyObject* close_listener = nullptr;
 
 // Gets the message of a range that may have been open while another asyncio task ran.
 inline PyObject* task_switch_listener = nullptr;
+
+// Told that the recording has passed one of its limits.
+inline PyObject* limit_listener = nullptr;
+
+inline void notify_of_limit() {
+  if (budget.take_news() && limit_listener != nullptr) {
+    pybind11::reinterpret_borrow<pybind11::object>(limit_listener)();
+  }
+}
 
 // The serial of the last range that this thread opened before it last switched tasks. Call it just
 // before a range opens too, so that the range is known to be newer than the switch.
@@ -43,13 +52,14 @@ void close_and_notify(const RangeStack& stack, Token token, Function close) {
       token.serial <= last_serial_before_switch(stack) ? stack.find(token) : nullptr;
   const LabelRef switched = range != nullptr && range->label ? range->label->share() : nullptr;
   close();
-  if (switched && switched->style().domain != &Domain::named(format::kLoopDomain)) {
+  if (switched && wire::is_programs(switched->style().meaning)) {
     const pybind11::bytes message(switched->style().message);
     pybind11::reinterpret_borrow<pybind11::object>(task_switch_listener)(message);
   }
   if (close_listener != nullptr) {
     pybind11::reinterpret_borrow<pybind11::object>(close_listener)();
   }
+  notify_of_limit();
 }
 
 }  // namespace torch_nvtx

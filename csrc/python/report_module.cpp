@@ -6,6 +6,7 @@
 #include <string>
 #include <tuple>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "python/report_results.h"
@@ -73,6 +74,26 @@ class Matcher {
       const Fields fields(row, 3);
       timeline_.name_domain(fields.id(0), fields.or_zero(1), text(fields, 2));
     }
+  }
+
+  void name_categories(const py::list& rows) {
+    for (const py::handle row : rows) {
+      const Fields fields(row, 4);
+      timeline_.name_category(fields.id(0), fields.or_zero(1),
+                              static_cast<std::uint32_t>(fields.id(3)), text(fields, 2));
+    }
+  }
+
+  // Those that the file which was read last has stated, each with its process.
+  py::list take_facts() {
+    py::list facts;
+    for (; next_with_facts_ < timeline_.processes.size(); ++next_with_facts_) {
+      Process& process = timeline_.processes[next_with_facts_];
+      for (const std::string& text : std::exchange(process.facts, {})) {
+        facts.append(py::make_tuple(process.id, py::bytes(text)));
+      }
+    }
+    return facts;
   }
 
   void name_autograd_thread(std::int64_t thread) {
@@ -188,6 +209,7 @@ class Matcher {
   }
 
   Timeline timeline_;
+  std::size_t next_with_facts_ = 0;  // a process
   std::unordered_map<std::int64_t, Index> table_;
 };
 
@@ -207,13 +229,14 @@ PYBIND11_MODULE(_match, module) {
   py::class_<TraceReader>(module, "TraceReader")
       .def("add", &TraceReader::add)
       .def("finish", &TraceReader::finish)
-      .def("count", &TraceReader::count)
-      .def("facts", &TraceReader::facts);
+      .def("count", &TraceReader::count);
   py::class_<Matcher>(module, "Matcher")
       .def(py::init())
       .def("begin_file", &Matcher::begin_file)
       .def("add_strings", &Matcher::add_strings)
       .def("name_domains", &Matcher::name_domains)
+      .def("name_categories", &Matcher::name_categories)
+      .def("take_facts", &Matcher::take_facts)
       .def("name_autograd_thread", &Matcher::name_autograd_thread)
       .def("add_events", &Matcher::add_events)
       .def("add_launches", &Matcher::add_launches)

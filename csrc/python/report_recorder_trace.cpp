@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "nvtx/format.h"
 #include "python/report_traces.h"
 #include "report/operator_label.h"
 
@@ -96,8 +95,11 @@ class RecorderTrace final : public TraceReader {
 
   void add_name(const JsonObject& event, std::uint64_t thread) {
     const std::string_view what = event.text(name_);
-    if (what == "category_name" && event.text(domain_) == format::kLoopDomain) {
-      add_fact(thread >> kThreadBits, std::string(event.object(arguments_).text(name_)));
+    if (what == "category_name") {
+      const JsonObject arguments = event.object(arguments_);
+      timeline().name_category(thread, domain_number(thread, event.text(domain_)),
+                               static_cast<std::uint32_t>(arguments.whole(category_).value_or(0)),
+                               arguments.text(name_));
     } else if (what == "thread_name" &&
                starts_with(event.object(arguments_).text(name_), "pt_autograd")) {
       timeline().name_autograd_thread(thread);

@@ -109,8 +109,9 @@ class Describer {
       levels.append(py::make_tuple(time, bytes, if_any(row)));
     }
     return py::dict("peak"_a = peak->bytes, "refused"_a = peak->refused,
-                    "row"_a = if_any(peak->row), "held"_a = peak->held, "by_row"_a = peak->by_row,
-                    "levels"_a = levels);
+                    "row"_a = if_any(peak->row),
+                    "held"_a = peak->has_holders ? py::cast(peak->held) : py::none(),
+                    "by_row"_a = peak->by_row, "levels"_a = levels);
   }
 
   static py::tuple describe(const Measure& measure, std::size_t steps) {
@@ -172,21 +173,29 @@ py::dict match_rank(const Timeline& timeline, const std::vector<Index>& processe
   const auto has_waits = [&timeline](Index process) {
     return timeline.processes[process].details.has_names_of_calls;
   };
+  const auto has_whole_replays = [&timeline](Index index) {
+    const Process& process = timeline.processes[index];
+    return process.has_graph_launches && process.captures.empty();
+  };
   const LeftOut& left_out = coverage.left_out;
   Measure gpu_left_out;
   for (const Work& work : left_out.work) {
     gpu_left_out.add(work.end - work.start, 0);
   }
-  return py::dict("rows"_a = rows, "all"_a = all, "kinds"_a = kinds,
-                  "incomplete_steps"_a = left_out.incomplete_steps,
-                  "compiling_steps"_a = left_out.compiling_steps,
-                  "has_unmapped_nodes"_a = found.has_unmapped_nodes,
-                  "unclosed_ranges"_a = left_out.unclosed_ranges,
-                  "ranges_outside_window"_a = left_out.ranges_outside_window,
-                  "gpu_left_out"_a = gpu_left_out.total(), "uncounted"_a = uncounted,
-                  "has_operations"_a = coverage.has_operations,
-                  "has_waits"_a = std::any_of(processes.begin(), processes.end(), has_waits),
-                  "is_out_of_memory"_a = ends_out_of_memory(coverage.memory));
+  return py::dict(
+      "rows"_a = rows, "all"_a = all, "kinds"_a = kinds,
+      "incomplete_steps"_a = left_out.incomplete_steps,
+      "compiling_steps"_a = left_out.compiling_steps,
+      "has_unmapped_nodes"_a = found.has_unmapped_nodes,
+      "has_whole_replays"_a = std::any_of(processes.begin(), processes.end(), has_whole_replays),
+      "has_window"_a = coverage.has_window || coverage.has_reached_limit,
+      "has_reached_limit"_a = coverage.has_reached_limit,
+      "unclosed_ranges"_a = left_out.unclosed_ranges,
+      "ranges_outside_window"_a = left_out.ranges_outside_window,
+      "gpu_left_out"_a = gpu_left_out.total(), "uncounted"_a = uncounted,
+      "has_operations"_a = coverage.has_operations,
+      "has_waits"_a = std::any_of(processes.begin(), processes.end(), has_waits),
+      "is_out_of_memory"_a = ends_out_of_memory(coverage.memory));
 }
 
 }  // namespace torch_nvtx::report

@@ -6,11 +6,11 @@
 #include <utility>
 #include <vector>
 
-#include "nvtx/annotation.h"
-#include "nvtx/format.h"
 #include "python/report_traces.h"
 #include "python/torch_signature.h"
 #include "report/operator_label.h"
+#include "wire/annotation.h"
+#include "wire/wire.h"
 
 namespace torch_nvtx::report {
 namespace {
@@ -100,7 +100,7 @@ class TorchTrace final : public TraceReader {
     } else if (category == "python_function") {
       if (const auto name = event.text(name_); starts_with(name, kModule)) {
         modules_.push_back(
-            range_of(event, Role::kForward, format::kForwardDomain, name.substr(kModule.size())));
+            range_of(event, Role::kForward, wire::kForwardDomain, name.substr(kModule.size())));
       }
     } else if (category != "Trace") {
       return;
@@ -110,7 +110,7 @@ class TorchTrace final : public TraceReader {
 
  private:
   struct Started {
-    std::optional<annotation::Annotation> annotation;
+    std::optional<wire::annotation::Annotation> annotation;
     std::uint64_t thread = 0;
     Time start = 0;
     std::optional<Time> end;
@@ -155,10 +155,10 @@ class TorchTrace final : public TraceReader {
     const std::string_view name = event.text(name_);
     const JsonObject arguments = event.object(arguments_);
     const auto sequence = arguments.whole(sequence_);
-    if (sequence && annotation::is_ours(*sequence)) {
-      take_ours(annotation::parse(name, *sequence), event);
+    if (sequence && wire::annotation::is_ours(*sequence)) {
+      take_ours(wire::annotation::parse(name, *sequence), event);
     } else if (starts_with(name, "ProfilerStep#")) {
-      steps_.push_back(range_of(event, Role::kStep, format::kLoopDomain, format::kStepRange));
+      steps_.push_back(range_of(event, Role::kStep, wire::kLoopDomain, wire::kStepRange));
     } else if (starts_with(name, "nccl:") || starts_with(name, "gloo:")) {
       annotations_.push_back(range_of(event, Role::kCommunication, "", name));
     } else if (is_annotation || is_torchs_annotation(name)) {
@@ -182,12 +182,12 @@ class TorchTrace final : public TraceReader {
     }
   }
 
-  void take_ours(annotation::Annotation found, const JsonObject& event) {
-    using annotation::Type;
+  void take_ours(wire::annotation::Annotation found, const JsonObject& event) {
+    using wire::annotation::Type;
     const Time time = event.microseconds(time_);
     if (found.type == Type::kFact) {
-      is_our_recording_ |= starts_with(found.message, format::kRecordingFact);
-      add_fact(kTorchTraceProcess, found.message);
+      is_our_recording_ |= starts_with(found.message, wire::kRecordingFact);
+      timeline().add_fact(kProcess, found.message);
     } else if (found.type == Type::kEnd) {
       started_[found.payload.value_or(0)].end = time;
     } else if (found.type == Type::kStart) {
@@ -198,22 +198,17 @@ class TorchTrace final : public TraceReader {
     }
   }
 
-  void add_ours(const annotation::Annotation& found, std::uint64_t thread, Time start,
+  void add_ours(const wire::annotation::Annotation& found, std::uint64_t thread, Time start,
                 std::optional<Time> end) {
-    using annotation::Type;
-    Event event{start,         end, thread,       domain_number(thread, found.domain),
-                found.message, 0,   found.payload};
+    using wire::annotation::Type;
+    Event event{start,         end, thread,        domain_number(thread, found.domain),
+                found.message, 0,   found.payload, found.meaning};
     if (found.type == Type::kMark) {
       timeline().add_mark(event);
       return;
     }
-    if (found.type == Type::kForward || found.type == Type::kBackward) {
-      event.category =
-          found.type == Type::kForward ? format::kForwardCategory : format::kBackwardCategory;
-    }
-    has_our_layers_ |= found.domain == format::kForwardDomain;
-    has_our_steps_ |= end && found.domain == format::kLoopDomain && found.payload &&
-                      found.message != format::kEpochRange;
+    has_our_layers_ |= found.meaning == wire::Meaning::kLayerForward;
+    has_our_steps_ |= end && found.meaning == wire::Meaning::kStep;
     timeline().add_range(event);
   }
 
@@ -228,10 +223,9 @@ class TorchTrace final : public TraceReader {
     const bool is_cpu = arguments.whole(device_type_).value_or(0) == 0;
     if (bytes && total) {
       timeline().add_memory_event(
-          thread_of(event),
-          {event.microseconds(time_), 0,
-           name == "[memory]" ? MemoryEvent::kChange : MemoryEvent::kOutOfMemory,
-           is_cpu ? -1 : arguments.whole(device_id_).value_or(0),
+          thread_of(event), event.microseconds(time_),
+          {name == "[memory]" ? MemoryEvent::kChange : MemoryEvent::kOutOfMemory,
+           is_cpu ? wire::kCpu : arguments.whole(device_id_).value_or(0),
            static_cast<std::uint64_t>(arguments.whole(address_).value_or(0)), *bytes, *total});
     }
   }
@@ -254,7 +248,8 @@ class TorchTrace final : public TraceReader {
     work.end = work.start + event.microseconds(duration_);
     work.name =
         timeline().strings.intern(is_copy ? copy_name(event.text(name_)) : event.text(name_));
-    work.device = arguments.whole(device_).value_or(0);
+    // A copy between devices names three, of which this is the one that made it.
+    work.device = arguments.whole(device_).value_or(arguments.whole(copying_device_).value_or(0));
     work.stream = arguments.whole(stream_).value_or(0);
     work.is_copy = is_copy;
     work_.emplace_back(arguments.whole(correlation_), work);
@@ -283,7 +278,7 @@ class TorchTrace final : public TraceReader {
     for (const Range& range : modules_) {
       if (const std::string& name = timeline().strings[range.name];
           names.insert(range.name).second) {
-        add_fact(kTorchTraceProcess, "class " + name.substr(0, name.rfind('_')) + ": " + name);
+        timeline().add_fact(kProcess, "class " + name.substr(0, name.rfind('_')) + ": " + name);
       }
     }
     add_all(modules_);
@@ -312,7 +307,8 @@ class TorchTrace final : public TraceReader {
   Key sizes_{"Input Dims"}, types_{"Input type"}, values_{"Concrete Inputs"};
   Key bytes_{"Bytes"}, total_{"Total Allocated"}, address_{"Addr"};
   Key device_type_{"Device Type"}, device_id_{"Device Id"};
-  Key correlation_{"correlation"}, device_{"device"}, stream_{"stream"};
+  Key correlation_{"correlation"}, device_{"device"}, copying_device_{"inDevice"},
+      stream_{"stream"};
 
   std::map<std::string, std::uint64_t> threads_;
   std::map<std::uint64_t, Started> started_;

@@ -8,8 +8,6 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
 
 #include "python/json_object.h"
 #include "report/timeline.h"
@@ -18,8 +16,6 @@ namespace torch_nvtx::report {
 
 class TraceReader {
  public:
-  using Fact = std::pair<std::uint64_t, pybind11::bytes>;  // with the process that stated it
-
   explicit TraceReader(Timeline& timeline) : timeline_(&timeline) { timeline.begin_file({}); }
   virtual ~TraceReader() = default;
   TraceReader(const TraceReader&) = delete;
@@ -38,15 +34,11 @@ class TraceReader {
   virtual bool finish() = 0;
 
   [[nodiscard]] std::size_t count() const { return count_; }
-  [[nodiscard]] const std::vector<Fact>& facts() const { return facts_; }
 
  protected:
   virtual void add_event(const JsonObject& event) = 0;
 
   Timeline& timeline() { return *timeline_; }
-  void add_fact(std::uint64_t process, const std::string& text) {
-    facts_.emplace_back(process, text);
-  }
   // A trace names its domains, where the timeline has numbers.
   std::int64_t domain_number(std::uint64_t thread, std::string_view name) {
     auto& numbers = domains_[thread >> kThreadBits];
@@ -61,7 +53,6 @@ class TraceReader {
  private:
   Timeline* timeline_;
   std::size_t count_ = 0;
-  std::vector<Fact> facts_;
   std::map<std::uint64_t, std::map<std::string, std::int64_t, std::less<>>> domains_;
 };
 

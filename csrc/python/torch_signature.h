@@ -1,4 +1,4 @@
-// Puts an operator's arguments, as torch.profiler lists them, into the form of nvtx/format.h.
+// Puts an operator's arguments, as torch.profiler lists them, into the form of wire/wire.h.
 #pragma once
 
 #include <string>

@@ -17,14 +17,14 @@
 #include "recorder/json.h"
 #include "recorder/trace_file.h"
 #include "recorder/window.h"
+#include "wire/wire.h"
 
 namespace torch_nvtx::recorder {
 namespace {
 
 // Domains and registered strings are both pointers to their text, already quoted for JSON.
-const std::string& quoted(const void* handle) {
-  static const auto& empty = *new std::string("\"\"");
-  return handle != nullptr ? *static_cast<const std::string*>(handle) : empty;
+std::string_view quoted(const void* handle) {
+  return handle != nullptr ? *static_cast<const std::string*>(handle) : std::string_view("\"\"");
 }
 
 struct Recorder {
@@ -68,6 +68,10 @@ Recorder& recorder() {
   return *instance;
 }
 
+// Made as the library loads. A child would inherit a local static that is half made, and hang on
+// it. NOLINTNEXTLINE(bugprone-throwing-static-initialization,cert-err58-cpp)
+[[maybe_unused]] const Recorder& made_early = recorder();
+
 void write_thread_name(Recorder& all, pid_t thread, const std::string& name) {
   std::string event = R"({"ph":"M","name":"thread_name","pid":)" + std::to_string(all.process) +
                       R"(,"tid":)" + std::to_string(thread) + R"(,"args":{"name":)";
@@ -75,9 +79,11 @@ void write_thread_name(Recorder& all, pid_t thread, const std::string& name) {
   all.file.append(event + "}}");
 }
 
-void write_category(Recorder& all, nvtxDomainHandle_t domain, const std::string& name) {
+void write_category(Recorder& all, nvtxDomainHandle_t domain, std::uint32_t category,
+                    const std::string& name) {
   std::string event = R"({"ph":"M","name":"category_name","pid":)" + std::to_string(all.process) +
-                      R"(,"cat":)" + quoted(domain) + R"(,"args":{"name":)";
+                      R"(,"cat":)" + std::string(quoted(domain)) + R"(,"args":{"category":)" +
+                      std::to_string(category) + R"(,"name":)";
   append_string(event, name);
   all.file.append(event + "}}");
 }
@@ -96,7 +102,7 @@ pid_t this_thread(const Recorder& all) {
 void write_names(Recorder& all, pid_t thread) {
   if (!std::exchange(all.has_written_names, true)) {
     for (const auto& [key, name] : all.categories) {
-      write_category(all, key.first, name);
+      write_category(all, key.first, key.second, name);
     }
     for (const auto& [named, name] : all.thread_names) {
       write_thread_name(all, named, name);
@@ -260,7 +266,7 @@ void name_category(nvtxDomainHandle_t domain, std::uint32_t category, const std:
   const std::scoped_lock lock(all.mutex);
   all.categories[{domain, category}] = name;
   if (all.has_written_names) {
-    write_category(all, domain, name);
+    write_category(all, domain, category, name);
   }
 }
 
@@ -315,7 +321,7 @@ nvtxRangeId_t start(nvtxDomainHandle_t domain, const nvtxEventAttributes_t* attr
   const nvtxRangeId_t id = ++event.all().last_range;
   event.add_domain(domain);
   event.add_message(or_blank(attributes));
-  if (event.line() == R"({"cat":"torch_nvtx","name":"capture")") {
+  if (wire::meaning_of(or_blank(attributes).category) == wire::Meaning::kWindow) {
     event.all().captures.insert(id);
     event.all().window.open();
   }

@@ -11,6 +11,7 @@ namespace torch_nvtx::recorder {
 
 // With TORCH_NVTX_WINDOW_FILE set, events are written only while a capture range is open. As under
 // nsys, any process's range counts for all, so that DataLoader workers are recorded too.
+// `torch-nvtx profile` holds it open where it records everything, and shuts it at the limit.
 class Window {
  public:
   Window() {
@@ -26,7 +27,9 @@ class Window {
     ::close(file);
   }
 
-  [[nodiscard]] bool is_open() const { return shared_ == nullptr || shared_->open_ranges > 0; }
+  [[nodiscard]] bool is_open() const {
+    return shared_ == nullptr || (shared_->open_ranges > 0 && shared_->is_shut == 0);
+  }
   [[nodiscard]] int number() const { return shared_ != nullptr ? shared_->number.load() : 0; }
   void open() { add(1); }
   void close() { add(-1); }
@@ -35,10 +38,11 @@ class Window {
   using Count = std::atomic<int>;
   static_assert(Count::is_always_lock_free, "a lock would not be shared between processes");
 
-  // torch_nvtx/record/_backends.py writes the second.
+  // torch_nvtx/record/_backends.py writes these too.
   struct Shared {
     Count open_ranges;
     Count number;  // of the window that `torch-nvtx trigger` asked for last, or 0
+    Count is_shut;
   };
 
   void add(int change) {

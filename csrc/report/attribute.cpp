@@ -188,7 +188,7 @@ class Sweep {
       PairedRange unpaired;
       PairedRange& call = range.number ? process_of(range.thread).calls[*range.number] : unpaired;
       if (call.row == kNone) {
-        call.row = tree.row_of_call(above, range);
+        call.row = tree.row_of_call(range.is_inner ? tree.outside_calls(above) : above, range);
       }
       open.row = call.row;
       open.phase = phase_of(range);

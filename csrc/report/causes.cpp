@@ -69,15 +69,8 @@ Span CauseBook::idle_after(Time time) const {
   return {time, is_idle ? gap->end : time};
 }
 
-void CauseBook::on_open(Open& open) const {
+void CauseBook::on_open(const Open& open) const {
   open.cell->causes.idle += idle_.overlap({open.start, open.end});
-  const auto& events = coverage_.memory;
-  auto next = std::partition_point(events.begin(), events.end(),
-                                   [&open](const MemoryEvent& e) { return e.time < open.start; });
-  next = std::find_if(next, events.end(), [&open](const MemoryEvent& event) {
-    return event.kind == MemoryEvent::kChange || event.time > open.end;
-  });
-  open.memory_on_entry = next != events.end() ? next->total - next->bytes : 0;
 }
 
 void CauseBook::on_pause(const Open& open, Span span) const {
@@ -199,7 +192,7 @@ void CauseBook::on_memory(const Point& point, const Around& around) {
     for (const Open* open : around.ranges) {
       Causes& causes = open->cell->causes;
       causes.memory_kept += event.bytes;
-      causes.memory_peak = std::max(causes.memory_peak, event.total - open->memory_on_entry);
+      causes.memory_peak = std::max(causes.memory_peak, open->memory_gained += event.bytes);
     }
   }
 }

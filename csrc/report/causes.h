@@ -31,7 +31,7 @@ class CauseBook {
  public:
   CauseBook(const Timeline& timeline, const Coverage& coverage, Tree& tree);
 
-  void on_open(Open& open) const;
+  void on_open(const Open& open) const;
   void on_pause(const Open& open, Span span) const;
   void on_own_time(const Open& open, Span span) const;
   void on_point(const Point& point, const Around& around);

@@ -1,56 +1,35 @@
 #include "report/classify.h"
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "nvtx/format.h"
+#include "wire/wire.h"
 
 namespace torch_nvtx::report {
 namespace {
 
-Role loop_role(const std::string& name, bool has_index) {
-  if (name == format::kCaptureRange) {
-    return Role::kWindow;
+// The latest range with the mark's id is the one that it stands for.
+void apply_pairings(Process& process) {
+  std::map<std::pair<Index, std::uint64_t>, std::vector<Range*>> candidates;
+  for (const Pairing& mark : process.pairings) {
+    candidates.try_emplace({mark.thread, mark.id});
   }
-  if (name == format::kEpochRange || name == format::kRecordingRange ||
-      name == format::kOwnWaitRange) {
-    return Role::kNoRow;
-  }
-  if (name == format::kCommunicationRange) {
-    return Role::kCommunication;
-  }
-  return has_index || name == format::kStepRange ? Role::kStep : Role::kPlain;
-}
-
-// Without phase categories, the standard domains still tell the phases apart.
-Role role_of(const Range& range, const Strings& strings, bool has_categories) {
-  const std::string& domain = strings[range.domain];
-  const bool by_domain = !has_categories && range.number;
-  if (range.category == format::kBackwardCategory ||
-      (by_domain && range.category == 0 && domain == format::kGradientDomain)) {
-    return Role::kGradient;
-  }
-  const bool paired =
-      range.category == format::kForwardCategory ||
-      (range.category != 0 && range.number.value_or(0) > format::kCategorisedIdBase) ||
-      (by_domain && (domain == format::kForwardDomain || domain == format::kRecomputeDomain));
-  if (paired) {
-    return domain == format::kRecomputeDomain ? Role::kRecompute : Role::kForward;
-  }
-  return domain == format::kLoopDomain ? loop_role(strings[range.name], range.number.has_value())
-                                       : Role::kPlain;
-}
-
-void assign_roles(Process& process, const Strings& strings) {
-  const bool has_categories =
-      std::any_of(process.ranges.begin(), process.ranges.end(), [](const Range& range) {
-        return range.category == format::kForwardCategory ||
-               range.category == format::kBackwardCategory;
-      });
   for (Range& range : process.ranges) {
-    if (range.role == Role::kPlain) {
-      range.role = role_of(range, strings, has_categories);
+    if (!candidates.empty() && range.role == Role::kPlain && range.number) {
+      if (const auto found = candidates.find({range.thread, *range.number});
+          found != candidates.end()) {
+        found->second.push_back(&range);
+      }
+    }
+  }
+  for (const Pairing& mark : process.pairings) {
+    const auto& ranges = candidates[{mark.thread, mark.id}];
+    const auto later = std::partition_point(
+        ranges.begin(), ranges.end(), [&mark](const Range* r) { return r->start <= mark.time; });
+    if (later != ranges.begin() && (*std::prev(later))->end >= mark.time) {
+      (*std::prev(later))->role = mark.role;
     }
   }
 }
@@ -103,12 +82,12 @@ void find_threads(Timeline& timeline, const Process& process) {
     if (is_backward(range)) {
       backward.insert(range.thread);
     } else if (range.role == Role::kStep ||
-               (timeline.strings[range.domain] == format::kLoopDomain &&
-                timeline.strings[range.name] == format::kBackwardRange)) {
+               (timeline.strings[range.domain] == wire::kLoopDomain &&
+                timeline.strings[range.name] == wire::kBackwardRange)) {
       looping.insert(range.thread);
     } else if (range.closed && !range.in_backward && range.role == Role::kForward) {
       forward.insert(range.thread);
-      if (timeline.strings[range.domain] == format::kForwardDomain) {
+      if (timeline.strings[range.domain] == wire::kForwardDomain) {
         layers.insert(range.thread);
       }
     }
@@ -127,7 +106,7 @@ void find_threads(Timeline& timeline, const Process& process) {
 
 void classify(Timeline& timeline, Process& process) {
   std::stable_sort(process.ranges.begin(), process.ranges.end(), opens_before);
-  assign_roles(process, timeline.strings);
+  apply_pairings(process);
   std::stable_sort(process.marks.begin(), process.marks.end(),
                    [](const Mark& a, const Mark& b) { return a.time < b.time; });
   find_nodes(timeline, process);

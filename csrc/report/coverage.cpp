@@ -7,16 +7,29 @@
 #include <unordered_set>
 #include <utility>
 
-#include "nvtx/format.h"
 #include "report/classify.h"
 #include "report/memory.h"
 #include "report/step_map.h"
 #include "report/steps.h"
+#include "wire/wire.h"
 
 namespace torch_nvtx::report {
 namespace {
 
-Spans find_windows(const Timeline& timeline, const std::vector<Index>& processes) {
+// When the processes' recordings reached their limits. The profiler may go on for a moment.
+std::vector<Time> find_limits(const Timeline& timeline, const std::vector<Index>& processes) {
+  std::vector<Time> limits;
+  for (const Index index : processes) {
+    for (const Mark& mark : timeline.processes[index].marks) {
+      if (timeline.strings[mark.name] == wire::kLimitMark) {
+        limits.push_back(mark.time);
+      }
+    }
+  }
+  return limits;
+}
+
+std::vector<Span> find_windows(const Timeline& timeline, const std::vector<Index>& processes) {
   std::vector<Span> windows;
   for (const Index index : processes) {
     const Process& process = timeline.processes[index];
@@ -27,13 +40,13 @@ Spans find_windows(const Timeline& timeline, const std::vector<Index>& processes
       // A rank that waits for the others keeps its range open, and marks where its own window ends.
       Span& window = windows.emplace_back(Span{range.start, range.end});
       for (const Mark& mark : process.marks) {
-        if (mark.time >= range.start && timeline.strings[mark.name] == format::kCaptureEndMark) {
+        if (mark.time >= range.start && timeline.strings[mark.name] == wire::kCaptureEndMark) {
           window.end = std::min(window.end, mark.time);
         }
       }
     }
   }
-  return Spans(std::move(windows));
+  return windows;
 }
 
 // Where a step and a range that was cut to fit it are equally long, the step is the outer one.
@@ -54,11 +67,19 @@ class CoverageChooser {
  public:
   CoverageChooser(const Timeline& timeline, const std::vector<Index>& processes, bool whole)
       : timeline_(timeline), processes_(processes), whole_(whole) {
-    window_ = whole ? Spans() : find_windows(timeline, processes);
-    has_window_ = !window_.empty();
+    std::vector<Span> windows = find_windows(timeline, processes);
+    coverage_.has_window = !windows.empty();
+    has_window_ = coverage_.has_window && !whole;
     if (!has_window_) {
-      window_ = Spans({{kEarliest, kLatest}});
+      windows = {{kEarliest, kLatest}};
     }
+    for (const Time limit : find_limits(timeline, processes)) {
+      coverage_.has_reached_limit = true;
+      for (Span& window : windows) {
+        window.end = !whole && window.start <= limit ? std::min(window.end, limit) : window.end;
+      }
+    }
+    window_ = Spans(std::move(windows));
   }
 
   Coverage choose() {
@@ -216,7 +237,8 @@ class CoverageChooser {
     LeftOut& left_out = coverage_.left_out;
     for (const Range& range : timeline_.processes[process].ranges) {
       const Span span = window_.clip({range.start, range.end});
-      if (range.role == Role::kWindow || range.role == Role::kNoRow) {
+      if (range.role == Role::kWindow || range.role == Role::kOwnWait ||
+          range.role == Role::kNoRow) {
         continue;
       }
       if (!range.closed) {

@@ -38,6 +38,8 @@ struct Coverage {
   std::vector<Work> work;           // in the order of launch
   std::vector<Point> points;        // in order
   std::vector<MemoryEvent> memory;  // all of one device's, also those that are not covered
+  bool has_window = false;
+  bool has_reached_limit = false;
   bool has_operations = false;
   std::vector<StepKind> kinds;
   std::vector<CoveredPart> parts;  // of the complete steps

@@ -5,10 +5,11 @@
 #include <vector>
 
 #include "report/units.h"
+#include "wire/texts.h"
 
 namespace torch_nvtx::report {
 
-// An operator with its arguments, as nvtx/format.h describes them.
+// An operator with its arguments, as wire/texts.h describes them.
 struct Operation {
   Time start;
   Time end;
@@ -41,14 +42,9 @@ struct Wait {
   enum Kind : std::uint8_t { kSynchronize, kBlockingCopy, kAsyncCopy } kind;
 };
 
-struct MemoryEvent {
+struct MemoryEvent : wire::Memory {
   Time time;
   Index thread;
-  enum Kind : std::uint8_t { kChange, kOutOfMemory, kHeld } kind;
-  std::int64_t device;  // -1 for the CPU
-  std::uint64_t address;
-  std::int64_t bytes;
-  std::int64_t total;  // for kHeld, the holder
 };
 
 // A mark with a count of bytes (-1 if unknown), or with the text of a layer's input sizes.

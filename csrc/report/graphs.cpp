@@ -4,8 +4,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "nvtx/format.h"
 #include "report/tree.h"
+#include "wire/wire.h"
 
 namespace torch_nvtx::report {
 namespace {
@@ -13,9 +13,9 @@ namespace {
 // Layers, fused kernels, and parts of a step such as the optimizer.
 bool is_replayed(const Range& range, const Strings& strings) {
   const std::string& domain = strings[range.domain];
-  const bool is_part_of_step = domain == format::kLoopDomain && range.role == Role::kPlain &&
-                               strings[range.name] != format::kBackwardRange;
-  return is_paired(range) || is_part_of_step || domain == format::kFusedDomain;
+  const bool is_part_of_step = domain == wire::kLoopDomain && range.role == Role::kPlain &&
+                               strings[range.name] != wire::kBackwardRange;
+  return is_paired(range) || is_part_of_step || domain == wire::kFusedDomain;
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ void find_holders(const std::vector<MemoryEvent>& events, const std::vector<Memo
   std::unordered_set<std::uint64_t> changed_since;
   for (std::size_t index = 0; index < events.size(); ++index) {
     const MemoryEvent& event = events[index];
+    result.has_holders |= event.kind == MemoryEvent::kHeld;
     if (event.kind == MemoryEvent::kHeld && changed_since.count(event.address) == 0) {
       // One that was not seen to be made is from before the recording.
       alive.try_emplace(event.address, Block{event.bytes}).first->second.holder = event.total;
@@ -77,13 +78,15 @@ std::vector<MemoryEvent> memory_events_of(const Timeline& timeline,
     return std::make_tuple(is_level, event.device >= 0, is_level ? event.total : 0);
   };
   const MemoryEvent* highest = nullptr;
+  bool uses_gpu = false;
   for (const Index process : processes) {
+    uses_gpu |= !timeline.processes[process].work.empty();
     for (const MemoryEvent& event : timeline.processes[process].details.memory) {
       highest = highest == nullptr || weight(event) > weight(*highest) ? &event : highest;
     }
   }
   std::vector<MemoryEvent> events;
-  if (highest != nullptr) {
+  if (highest != nullptr && (highest->device != wire::kCpu || !uses_gpu)) {
     const auto& all = timeline.processes[timeline.threads[highest->thread].process].details.memory;
     std::copy_if(all.begin(), all.end(), std::back_inserter(events),
                  [highest](const MemoryEvent& event) { return event.device == highest->device; });

@@ -29,11 +29,13 @@ struct MemoryPeak {
   std::int64_t refused = 0;            // the size of the request that failed, if the peak is that
   Index row = kNone;                   // that was running
   std::array<std::int64_t, 3> held{};  // by parameters, gradients and optimizer state
+  bool has_holders = false;            // the profile says who holds memory
   std::map<Index, std::int64_t> by_row;
   std::vector<Level> levels;  // through the step of the peak
 };
 
-// Those of one device, in order: the GPU with the highest level, or else the CPU.
+// Those of one device, in order: the GPU with the highest level, or else the CPU. None if a GPU is
+// in use and has no level, since the CPU's would be taken for it.
 std::vector<MemoryEvent> memory_events_of(const Timeline& timeline,
                                           const std::vector<Index>& processes);
 

@@ -5,7 +5,6 @@
 #include <unordered_map>
 #include <utility>
 
-#include "nvtx/format.h"
 #include "report/spans.h"
 
 namespace torch_nvtx::report {
@@ -56,10 +55,10 @@ void add_operations(const Timeline& timeline, const Process& process, std::vecto
   }
 }
 
-Spans own_waits(const Timeline& timeline, const Process& process) {
+Spans own_waits(const Process& process) {
   std::vector<Span> spans;
   for (const Range& range : process.ranges) {
-    if (range.role == Role::kNoRow && timeline.strings[range.name] == format::kOwnWaitRange) {
+    if (range.role == Role::kOwnWait) {
       spans.push_back({range.start, range.end});
     }
   }
@@ -82,7 +81,7 @@ void add_waits(const Timeline& timeline, const Process& process, std::vector<Poi
     }
   }
   constexpr Time kLongestPause = 200'000;  // between the two calls
-  const Spans ours = own_waits(timeline, process);
+  const Spans ours = own_waits(process);
   for (auto wait = waits.begin(); wait != waits.end(); ++wait) {
     const auto copy = copies_to_host.find(wait->correlation);
     const bool is_to_host = wait->kind != Wait::kSynchronize && copy != copies_to_host.end();

@@ -13,9 +13,12 @@ const std::vector<Open>& Replays::ranges_of(const Work& work, const ThreadState&
   if (work.capture == kNone) {
     return ranges_;
   }
-  const Index process = timeline_.threads[work.launch.thread].process;
-  const auto& captured = timeline_.processes[process].captures[work.capture].ranges;
-  has_unmapped_nodes_ |= captured.empty();
+  const Process& process = timeline_.processes[timeline_.threads[work.launch.thread].process];
+  const auto& [made, captured] = process.captures[work.capture];
+  // A node with no range around it, such as the loss's, is in its right place if ranges were being
+  // recorded as it was made.
+  has_unmapped_nodes_ |=
+      made.thread == kNone || process.ranges.empty() || made.time < process.ranges.front().start;
   const Phase outer_phase = innermost != nullptr ? innermost->phase : kForward;
   Index above = innermost != nullptr ? innermost->row : kNone;
   for (const Range& range : captured) {

@@ -6,8 +6,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "nvtx/format.h"
 #include "report/operator_label.h"
+#include "wire/wire.h"
 
 namespace torch_nvtx::report {
 namespace {
@@ -72,12 +72,12 @@ class Reader {
   // A mark's payload counts back from the range that it lies in.
   void apply(const Mark& mark) {
     const std::string& text = strings_[mark.name];
-    if (text == format::kDryRunOverMark) {
+    if (text == wire::kDryRunOverMark) {
       dry_run_until_ = mark.time;
       return;
     }
     const auto found = threads_.find(mark.thread);
-    if (found == threads_.end() || text == format::kCaptureEndMark) {
+    if (found == threads_.end() || text == wire::kCaptureEndMark || text == wire::kLimitMark) {
       return;
     }
     auto& ranges = found->second;
@@ -100,7 +100,7 @@ class Reader {
     StepRange* meant = mark.distance <= inside ? &ranges[inside - mark.distance] : nullptr;
     if (mark.kind != kNone && meant != nullptr) {
       meant->kind = mark.kind;
-    } else if (text == format::kJoinsMark && meant != nullptr && meant != &own) {
+    } else if (text == wire::kJoinsMark && meant != nullptr && meant != &own) {
       meant->joined_by = inside;
     } else {
       own.verdict = std::max(own.verdict, verdict_of(text));
@@ -109,11 +109,11 @@ class Reader {
 
   static Verdict verdict_of(std::string_view text) {
     static const std::map<std::string_view, Verdict> verdicts{
-        {format::kInterruptedMark, Verdict::kInterrupted},
-        {format::kIncompleteMark, Verdict::kIncomplete},
-        {format::kCompiledMark, Verdict::kCompiled},
-        {format::kNoStepMark, Verdict::kNoStep},
-        {format::kJoinsMark, Verdict::kNoStep},  // the rest of a step from before the recording
+        {wire::kInterruptedMark, Verdict::kInterrupted},
+        {wire::kIncompleteMark, Verdict::kIncomplete},
+        {wire::kCompiledMark, Verdict::kCompiled},
+        {wire::kNoStepMark, Verdict::kNoStep},
+        {wire::kJoinsMark, Verdict::kNoStep},  // the rest of a step from before the recording
     };
     const auto found = verdicts.find(text);
     return found != verdicts.end() ? found->second : Verdict::kComplete;
@@ -257,7 +257,7 @@ class Reader {
 }  // namespace
 
 bool is_loop_data(const Range& range, const Strings& strings) {
-  return strings[range.domain] == format::kLoopDomain && strings[range.name] == format::kDataRange;
+  return strings[range.domain] == wire::kLoopDomain && strings[range.name] == wire::kDataRange;
 }
 
 ProcessSteps read_steps(const Process& process, const Strings& strings, const Spans& window,

@@ -23,7 +23,8 @@ struct Open {
   bool is_gradient = false;
   bool is_in_paired = false;      // it is a paired range, or lies in one
   Time paused_until = kEarliest;  // while another layer is recomputed inside it
-  std::int64_t memory_on_entry = 0;
+  // Since it opened. The level would also hold what other threads have allocated meanwhile.
+  mutable std::int64_t memory_gained = 0;
 
   // Call it once the row and the phase are known.
   Cell& find_cell(Tree& tree, const Coverage& coverage) {

@@ -1,13 +1,14 @@
 #include "report/timeline.h"
 
 #include <algorithm>
-#include <charconv>
 
-#include "nvtx/format.h"
 #include "report/operator_label.h"
+#include "wire/format_1.h"
 
 namespace torch_nvtx::report {
 namespace {
+
+using wire::Meaning;
 
 constexpr std::uint64_t kThreadMask = (std::uint64_t{1} << kThreadBits) - 1;
 
@@ -22,16 +23,32 @@ bool is_span(Time start, Time end) {
 
 constexpr std::int64_t kMostBytes = 16'000'000'000'000;
 
-// The words of the text that are numbers.
-std::vector<std::int64_t> numbers_in(std::string_view text) {
-  std::vector<std::int64_t> numbers;
-  for (std::size_t at = 0; at < text.size(); at = std::min(text.find(' ', at), text.size()) + 1) {
-    std::int64_t number = 0;
-    if (std::from_chars(text.data() + at, text.data() + text.size(), number).ec == std::errc()) {
-      numbers.push_back(number);
-    }
+Role role_of(Meaning meaning) {
+  switch (meaning) {
+    case Meaning::kForward:
+    case Meaning::kLayerForward:
+      return Role::kForward;
+    case Meaning::kRecompute:
+    case Meaning::kLayerRecompute:
+    case Meaning::kInnerRecompute:
+      return Role::kRecompute;
+    case Meaning::kBackward:
+    case Meaning::kLayerBackward:
+      return Role::kGradient;
+    case Meaning::kCommunication:
+      return Role::kCommunication;
+    case Meaning::kStep:
+      return Role::kStep;
+    case Meaning::kWindow:
+      return Role::kWindow;
+    case Meaning::kOwnWait:
+      return Role::kOwnWait;
+    case Meaning::kEpoch:
+    case Meaning::kRecording:
+      return Role::kNoRow;
+    default:
+      return Role::kPlain;
   }
-  return numbers;
 }
 
 // A node with no record gets a capture with no ranges.
@@ -102,7 +119,47 @@ Index Timeline::domain_of(Process& process, std::int64_t domain) {
 }
 
 void Timeline::name_domain(std::uint64_t thread, std::int64_t domain, std::string_view name) {
-  processes[process_of(thread)].domains[domain] = strings.intern(name);
+  Process& process = processes[process_of(thread)];
+  process.domains[domain] = strings.intern(name);
+  process.has_loop_domain |= name == wire::kLoopDomain;
+}
+
+void Timeline::name_category(std::uint64_t thread, std::int64_t domain, std::uint32_t category,
+                             std::string_view name) {
+  Process& process = processes[process_of(thread)];
+  const bool is_ours = wire::is_fact(category) || wire::meaning_of(category) != Meaning::kProgram;
+  if (is_ours && !std::exchange(process.has_meanings, true)) {
+    process.facts.clear();
+  }
+  // In format 1, every category of this domain was a fact.
+  if ((wire::is_fact(category) || !process.has_meanings) &&
+      strings[domain_of(process, domain)] == wire::kLoopDomain) {
+    add_fact(thread, name);
+  }
+}
+
+void Timeline::add_fact(std::uint64_t thread, std::string_view text) {
+  processes[process_of(thread)].facts.emplace_back(text);
+}
+
+Meaning Timeline::meaning_of(const Event& event, Process& process, bool is_mark) {
+  if (event.meaning || process.has_meanings) {
+    return event.meaning.value_or(wire::meaning_of(event.category));
+  }
+  const wire::format_1::Event old{strings[domain_of(process, event.domain)], event.text,
+                                  event.category, event.payload};
+  if (is_mark) {
+    return process.has_loop_domain ? wire::format_1::meaning_of_mark(old) : Meaning::kProgram;
+  }
+  return wire::format_1::meaning_of_range(old, process.has_loop_domain);
+}
+
+Index Timeline::programs_domain(Index domain) {
+  const auto [entry, is_new] = programs_domains_.try_emplace(domain, 0);
+  if (is_new) {
+    entry->second = strings.intern(wire::programs_domain(strings[domain]));
+  }
+  return entry->second;
 }
 
 void Timeline::name_autograd_thread(std::uint64_t thread) {
@@ -127,16 +184,18 @@ void Timeline::add_range(const Range& range) {
 void Timeline::add_range(const Event& event) {
   Range range = make_range(event.thread, event.start, event.end);
   Process& process = processes[threads[range.thread].process];
-  range.domain = domain_of(process, event.domain);
-  if (strings[range.domain] == format::kOperatorDomain && event.category == 0 &&
-      event.text.find("::") != std::string_view::npos) {
+  const Meaning meaning = meaning_of(event, process, false);
+  if (meaning == Meaning::kOperator) {
     add_operation(event.thread, range.start, range.end, event.text, true);
     return;
   }
-  range.category = event.category;
+  range.role = role_of(meaning);
+  range.is_continued = range.is_inner = meaning == Meaning::kInnerRecompute;
+  range.domain = domain_of(process, event.domain);
+  range.domain = wire::is_programs(meaning) ? programs_domain(range.domain) : range.domain;
   range.number = event.payload;
   std::string_view name = event.text;
-  if (event.domain == 0 && event.category == 0 && !event.payload) {
+  if (meaning == Meaning::kProgram && event.domain == 0 && event.category == 0 && !event.payload) {
     if (const auto label = parse_operator_label(name)) {
       name = label->name;
       range.number = label->sequence;
@@ -150,50 +209,46 @@ void Timeline::add_range(const Event& event) {
 void Timeline::add_mark(const Event& event) {
   const Index thread = thread_of(event.thread);
   Process& process = processes[threads[thread].process];
-  const std::string& domain = strings[domain_of(process, event.domain)];
   if (!is_time(event.start)) {
     return;
   }
-  if (domain == format::kMemoryDomain) {
-    add_memory_mark(event);
-  } else if (domain == format::kOperatorDomain) {
-    const auto numbers = numbers_in(event.text);
-    process.details.bytes.push_back({event.start, thread, numbers.empty() ? -1 : numbers[0]});
-  } else if (domain == format::kForwardDomain && starts_with(event.text, "sizes = ")) {
-    process.details.shapes.push_back({event.start, thread, strings.intern(event.text)});
-  } else if (domain == format::kLoopDomain) {
-    const std::string_view prefix = format::kKindMark;
-    const Index kind =
-        starts_with(event.text, prefix) ? strings.intern(event.text.substr(prefix.size())) : kNone;
-    process.marks.push_back(
-        {event.start, thread, strings.intern(event.text), kind, event.payload.value_or(0)});
-  }
-}
-
-void Timeline::add_memory_mark(const Event& event) {
-  const auto numbers = numbers_in(event.text);
-  const auto add = [&](MemoryEvent::Kind kind, std::int64_t address, std::int64_t bytes,
-                       std::int64_t total) {
-    add_memory_event(event.thread, {event.start, 0, kind, numbers[0],
-                                    static_cast<std::uint64_t>(address), bytes, total});
-  };
-  if (starts_with(event.text, "holds ")) {
-    for (std::size_t at = 2; at + 1 < numbers.size(); at += 2) {
-      add(MemoryEvent::kHeld, numbers[at], numbers[at + 1], numbers[1]);
+  switch (const Meaning meaning = meaning_of(event, process, true)) {
+    case Meaning::kMemory:
+      wire::read_memory(event.text, [&](const wire::Memory& each) {
+        add_memory_event(event.thread, event.start, each);
+      });
+      break;
+    case Meaning::kBytes:
+      process.details.bytes.push_back({event.start, thread, wire::read_bytes(event.text)});
+      break;
+    case Meaning::kShapes:
+      process.details.shapes.push_back({event.start, thread, strings.intern(event.text)});
+      break;
+    case Meaning::kForward:
+    case Meaning::kRecompute:
+      process.pairings.push_back(
+          {event.start, thread, event.payload.value_or(0), role_of(meaning)});
+      break;
+    case Meaning::kVerdict: {
+      const std::string_view prefix = wire::kKindMark;
+      const Index kind = starts_with(event.text, prefix)
+                             ? strings.intern(event.text.substr(prefix.size()))
+                             : kNone;
+      process.marks.push_back(
+          {event.start, thread, strings.intern(event.text), kind, event.payload.value_or(0)});
+      break;
     }
-  } else if (starts_with(event.text, "oom ") && numbers.size() == 3) {
-    add(MemoryEvent::kOutOfMemory, 0, numbers[1], numbers[2]);
-  } else if (numbers.size() == 4) {
-    add(MemoryEvent::kChange, numbers[1], numbers[2], numbers[3]);
+    default:
+      break;
   }
 }
 
-void Timeline::add_memory_event(std::uint64_t thread, MemoryEvent event) {
+void Timeline::add_memory_event(std::uint64_t thread, Time time, const wire::Memory& event) {
   // A request that fails may be of any size.
   const auto is_size = [](std::int64_t bytes) { return -kMostBytes < bytes && bytes < kMostBytes; };
   if ((is_size(event.bytes) || event.kind == MemoryEvent::kOutOfMemory) && is_size(event.total)) {
-    event.thread = thread_of(thread);
-    processes[threads[event.thread].process].details.memory.push_back(event);
+    const Index index = thread_of(thread);
+    processes[threads[index].process].details.memory.push_back({event, time, index});
   }
 }
 
@@ -212,7 +267,9 @@ void Timeline::add_wait(std::uint64_t thread, std::int64_t correlation, Time sta
                         std::string_view name) {
   const auto has = [name](std::string_view part) { return name.find(part) != name.npos; };
   const Index index = thread_of(thread);
-  Details& details = processes[threads[index].process].details;
+  Process& process = processes[threads[index].process];
+  process.has_graph_launches |= has("GraphLaunch");
+  Details& details = process.details;
   details.has_names_of_calls = true;
   if ((has("Synchronize") || has("Memcpy")) && is_span(start, end)) {
     const auto copy = has("Async") ? Wait::kAsyncCopy : Wait::kBlockingCopy;

@@ -14,6 +14,7 @@
 
 #include "report/details.h"
 #include "report/units.h"
+#include "wire/wire.h"
 
 namespace torch_nvtx::report {
 
@@ -42,6 +43,7 @@ enum class Role : std::uint8_t {
   kStep,
   kCommunication,
   kWindow,
+  kOwnWait,
   kNoRow,  // such as an epoch: a window that crosses two must give the same tree as any other
 };
 
@@ -52,11 +54,11 @@ struct Range {
   Index thread = 0;
   Index name = 0;
   Index domain = 0;
-  std::uint32_t category = 0;
   Index part = kNone;  // of a step, once the coverage has been chosen
   Role role = Role::kPlain;
   bool closed = true;
   bool in_backward = false;   // inside an engine or gradient range
+  bool is_inner = false;      // a recompute of some layer inside the one that it names
   bool is_cut = false;        // to fit into a step
   bool is_continued = false;  // another piece of the same range counts as its call
 };
@@ -72,6 +74,14 @@ struct Mark {
   Index name;
   Index kind;              // the name of a kind of step, if the mark states one
   std::uint64_t distance;  // the payload
+};
+
+// A mark which says that the program's range with this id, which it lies in, is a paired one.
+struct Pairing {
+  Time time;
+  Index thread;
+  std::uint64_t id;
+  Role role;
 };
 
 struct Launch {
@@ -118,7 +128,13 @@ struct Process {
   std::uint64_t id = 0;
   Time recording_end = kLatest;
   std::vector<Range> ranges;
-  std::vector<Mark> marks;  // only those of the torch_nvtx domain
+  std::vector<Mark> marks;  // verdicts
+  std::vector<Pairing> pairings;
+  // Until it names a category of the present format, a process is read by the rules of format 1.
+  bool has_meanings = false;
+  bool has_loop_domain = false;
+  bool has_graph_launches = false;
+  std::vector<std::string> facts;
   std::vector<Work> work;
   Details details;
   std::vector<Capture> captures;
@@ -139,15 +155,20 @@ struct Event {
   std::string_view text;
   std::uint32_t category;
   std::optional<std::uint64_t> payload;
+  std::optional<wire::Meaning> meaning = {};  // where no category carries it
 };
 
-// Per file, add domain names before events, and launches and graph nodes before work.
+// Per file, add the names of domains and then of categories before events, and launches and graph
+// nodes before work.
 class Timeline {
  public:
   // Ids mean nothing across files. A time after `recording_end` is a range that never closed.
   void begin_file(std::optional<Time> recording_end);
 
   void name_domain(std::uint64_t thread, std::int64_t domain, std::string_view name);
+  void name_category(std::uint64_t thread, std::int64_t domain, std::uint32_t category,
+                     std::string_view name);
+  void add_fact(std::uint64_t thread, std::string_view text);
   void name_autograd_thread(std::uint64_t thread);
   void add_range(const Event& event);
   // For a reader that knows a range's role: it fills in the rest, and adds it.
@@ -160,7 +181,7 @@ class Timeline {
                 std::string_view name);
   void add_operation(std::uint64_t thread, Time start, Time end, std::string_view signature,
                      bool has_byte_marks);
-  void add_memory_event(std::uint64_t thread, MemoryEvent event);
+  void add_memory_event(std::uint64_t thread, Time time, const wire::Memory& event);
   void add_graph_node(std::uint64_t thread, Time time, std::int64_t node,
                       std::optional<std::int64_t> original);
   // `is_from_before` says that it was launched before the recording began.
@@ -173,7 +194,8 @@ class Timeline {
   std::unordered_map<Index, Cost> costs;  // by signature
 
  private:
-  void add_memory_mark(const Event& event);
+  wire::Meaning meaning_of(const Event& event, Process& process, bool is_mark);
+  Index programs_domain(Index domain);
   Index process_of(std::uint64_t thread);
   Index thread_of(std::uint64_t thread);
   Index domain_of(Process& process, std::int64_t domain);
@@ -182,6 +204,7 @@ class Timeline {
   Time recording_end_ = kLatest;
   std::unordered_map<std::uint64_t, Index> process_indices_;
   std::unordered_map<std::uint64_t, Index> thread_indices_;
+  std::unordered_map<Index, Index> programs_domains_;
 };
 
 }  // namespace torch_nvtx::report

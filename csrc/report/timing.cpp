@@ -5,10 +5,10 @@
 #include <unordered_map>
 #include <utility>
 
-#include "nvtx/format.h"
 #include "report/kernel_kinds.h"
 #include "report/operator_label.h"
 #include "report/steps.h"
+#include "wire/wire.h"
 
 namespace torch_nvtx::report {
 namespace {
@@ -22,7 +22,7 @@ void widen(Span& hull, const Items& items) {
 
 bool is_data_wait(const Range& range, const Strings& strings) {
   const std::string& name = strings[range.name];
-  return name == format::kDataRange || starts_with(name, "enumerate(DataLoader)");
+  return name == wire::kDataRange || starts_with(name, "enumerate(DataLoader)");
 }
 
 Time overlap(const Spans& a, const Spans& b) {

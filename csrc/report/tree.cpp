@@ -104,6 +104,13 @@ Index Tree::row_of_call(Index parent, const Range& range) {
   return row != kNone ? row : remembered_child(parent, range);
 }
 
+Index Tree::outside_calls(Index row) const {
+  while (row != kNone && rows[row].role != Role::kPlain && rows[row].role != Role::kStep) {
+    row = rows[row].parent;
+  }
+  return row;
+}
+
 Index Tree::nearest(Index name, Index context) {
   const std::vector<Index>& named = by_name_[name];
   // Names repeat once per step when a counter is in an outer range's name, so each row is

@@ -110,6 +110,8 @@ class Tree {
   // The row of a paired range whose id is new. That may be its layer's row under another parent.
   Index row_of_call(Index parent, const Range& range);
 
+  // The nearest of this row and those above it that is neither a layer nor a paired range.
+  [[nodiscard]] Index outside_calls(Index row) const;
   [[nodiscard]] bool is_above(Index ancestor, Index row) const;
 
   std::deque<Row> rows;

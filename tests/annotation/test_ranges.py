@@ -37,7 +37,8 @@ def test_options_reach_the_profiler(record):
     assert (forward.details["color"], forward.details["category_name"]) == (0xFFFF0000, "io")
     assert backward.details["category_name"] == "backward"
     assert backward.payload == forward.payload
-    (mark,) = trace.marks("mine")
+    pairing, mark = trace.marks("mine")
+    assert (pairing.payload, pairing.details["category_name"]) == (forward.payload, "forward")
     assert (mark.payload, trace.around(mark)) == (-2.5, [forward])
 
 

@@ -141,3 +141,19 @@ def test_a_long_read_shows_its_progress(monkeypatch, capsys, is_terminal):
         time.sleep(0.3)
     shown = capsys.readouterr().err
     assert ("Reading [bold]a.json" in shown, "50%" in shown) == (True, is_terminal)
+
+
+def test_a_fork_while_another_thread_names_its_first_gradient_ranges(recorder):
+    text = """
+        import os, threading, torch, torch_nvtx
+        deep = torch.nn.Sequential(*(torch.nn.Tanh() for _ in range(5000)))
+        with torch_nvtx.instrument(deep):
+            y = deep(torch.ones(1, requires_grad=True))
+        (thread := threading.Thread(target=y.backward)).start()
+        while thread.is_alive():
+            if (child := os.fork()) == 0:
+                torch_nvtx.mark("child", domain=f"new {os.getpid()}")
+                os._exit(0)
+            os.waitpid(child, 0)
+    """
+    assert len(recorder.run_text(text, timeout=60).ranges("Gradient")) == 5001

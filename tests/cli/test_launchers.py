@@ -6,14 +6,16 @@ import pytest
 
 from support import processes
 from support.reports import named, noted
-from torch_nvtx import report
 from torch_nvtx import _ranks as ranks
+from torch_nvtx import report
 
 NODES = "SLURM_STEP_TASKS_PER_NODE=4(x2),3 SLURM_NODEID=2"
 SLURM = f"SLURM_PROCID=9 SLURM_NTASKS=11 SLURM_LOCALID=1 {NODES}"
 PLACES = {
     "": (None, None, None, None),
     SLURM: (9, 11, 1, 3),
+    "SLURM_PROCID=0 SLURM_NTASKS=8": (0, None, None, None),  # a batch script, with no srun
+    "SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_STEP_ID=0": (0, 8, None, None),
     f"{SLURM} RANK=9 WORLD_SIZE=11": (9, 11, 1, 3),
     f"{SLURM} PMI_RANK=9 PMI_SIZE=11": (9, 11, 1, 3),
     f"{SLURM} RANK=9 WORLD_SIZE=88 LOCAL_RANK=1 LOCAL_WORLD_SIZE=8": (9, 88, 1, 8),

@@ -1,6 +1,9 @@
 """Windows of jobs that run on, on each back end."""
 
+import os
+import shutil
 import sys
+import time
 
 import pytest
 
@@ -32,10 +35,10 @@ def backend(request):
     return f"--backend={request.param}"
 
 
-def profiling(folder, text, *options, launcher=()):
+def profiling(folder, text, *options, launcher=(), **variables):
     command = sys.executable, *launcher, processes.script(folder, text)
     words = sys.executable, "-m", "torch_nvtx", "profile", "-o", "out", *options, "--", *command
-    return processes.running(*words, cwd=folder)
+    return processes.running(*words, cwd=folder, **variables)
 
 
 def steps_in(result, rank=0):
@@ -66,6 +69,42 @@ def test_triggers_record_the_same_steps_on_all_ranks(tmp_path, backend):
             layers = [row for row in result.rows if row.module_class == "Linear"]
             assert [row.backward.calls for row in layers] == [1] * 2 * steps
         assert job.poll() is None
+
+
+def test_triggers_under_an_older_nsys(tmp_path):
+    older = os.environ.get("TORCH_NVTX_TEST_OLDER_NSYS") or pytest.skip("no older nsys is named")
+    variables = {"TORCH_NVTX_NSYS": older, "TMPDIR": tmp_path}  # two versions must not share one
+    with profiling(tmp_path, JOB, "--backend=nsys", "--on-demand", **variables) as job:
+        processes.read_until(job, "far in")
+        for steps in (2, 3):
+            printed = processes.cli("trigger", job.pid, "--steps", steps, **variables).stdout
+            assert f"from {steps} steps" in printed
+
+
+@pytest.mark.parametrize(
+    ("version", "flag", "cause"),
+    [
+        ("2021.3.2", "--skip=1", "is version 2021.3.2"),
+        ("2023.2.3", "--on-demand", "2023.2.3 is too"),
+    ],
+)
+def test_an_nsys_that_is_too_old_is_named(tmp_path, version, flag, cause):
+    text = f"#!/bin/sh\necho NVIDIA Nsight Systems version {version}.1004-33186433v0"
+    (nsys := processes.script(tmp_path, text, "nsys")).chmod(0o755)
+    words = "profile", "--backend=nsys", flag, "true"
+    assert cause in processes.cli(*words, cwd=tmp_path, code=2, TORCH_NVTX_NSYS=nsys).stderr
+
+
+def test_a_trigger_works_after_one_was_abandoned_and_the_folder_was_cleared(tmp_path, backend):
+    (folder := tmp_path / "profiles").mkdir()
+    with profiling(tmp_path, JOB, backend, "--on-demand", "-o", folder / "out") as job:
+        processes.read_until(job, "far in")
+        endless = sys.executable, "-m", "torch_nvtx", "trigger", job.pid, "--steps", 10**6
+        with processes.running(*endless, cwd=tmp_path):
+            time.sleep(1.5)  # most likely it has begun by then, and nothing depends on that
+        assert "from 2 steps" in processes.cli("trigger", job.pid, "--steps", 2).stdout
+        shutil.rmtree(folder)
+        assert "from 3 steps" in processes.cli("trigger", job.pid).stdout
 
 
 def test_a_trigger_never_hangs(tmp_path):

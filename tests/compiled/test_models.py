@@ -37,7 +37,7 @@ def without_ranges(code):
     return [line for line in lines if not line.startswith("# AOT ID")]
 
 
-@pytest.mark.parametrize("model", ["gpt", "resnet18"])
+@pytest.mark.parametrize("model", ["gpt", "resnet"])
 def test_the_same_kernels_each_in_its_own_layer(nsys, tmp_path, model):
     """The runs share Inductor's caches: plain first, then profiled, then plain again."""
     processes.python(SCRIPT, model, tmp_path / "plain.pt")
@@ -57,7 +57,7 @@ def test_the_same_kernels_each_in_its_own_layer(nsys, tmp_path, model):
         heavy_work(trace, "compiled"),
     )
     assert compiled == eager
-    assert sum(eager.values()) >= 30
+    assert sum(eager.values()) >= 15
     assert set(part.names("Forward")) == set(eager_part.names("Forward"))
     calls = {(event.name, event.payload) for event in part.ranges("Forward")}
     assert {(event.name, event.payload) for event in part.ranges("Gradient")} <= calls

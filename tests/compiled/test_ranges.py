@@ -11,7 +11,9 @@ from torch._inductor.utils import fresh_cache
 from torch.utils.checkpoint import checkpoint
 
 import torch_nvtx
+from support.injection import as_command
 from support.models import Net, assert_identical, inputs
+from support.reports import named
 from torch_nvtx._compiler import inductor
 from torch_nvtx._compiler.state import compiler
 
@@ -236,3 +238,23 @@ def test_a_replay_lies_in_no_layer_and_recording_counts_as_compiling(record):
     with pytest.raises(TypeError):
         cudagraph_trees.CUDAGraphTreeManager.record_function()
     assert (compiler.compilations, compiler.is_broken) == (before + 1, False)
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.head = nn.Embedding(64, 32), nn.Linear(32, 64, bias=False)
+        self.head.weight = self.words.weight
+
+    def forward(self, x):
+        return self.head(self.words(x))
+
+
+def test_a_product_that_an_addition_is_folded_into_stays_in_its_layer(tmp_path):
+    """The two gradients of a tied weight are added up by the head's last product."""
+    with as_command(tmp_path, flops=True, skip=1) as run:
+        model = torch.compile(Tied())
+        for _ in range(2):
+            model(torch.arange(16)).sum().backward()
+    head = named(run.report, "Tied.head")
+    assert head.backward.flops == 2 * head.forward.flops > 0

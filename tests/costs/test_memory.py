@@ -1,3 +1,4 @@
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -133,12 +134,27 @@ def test_buffers_count_towards_the_peak():
     assert run.report.ranks[0].memory_peak_bytes // MIB == 4
 
 
-def test_the_gradients_of_another_threads_model_are_left_alone(monkeypatch):
-    """That thread's backward may be setting them."""
-    ours, theirs, seen = nn.Linear(4, 4), nn.Linear(4, 4), []
-    watched = property(lambda weight: seen.append(id(weight)))
+def test_gradients_are_read_only_by_the_thread_that_sets_them(monkeypatch):
+    ours, theirs, seen = nn.Linear(4, 4), nn.Linear(4, 4), set()
+    watched = property(lambda weight: seen.add((id(weight), threading.get_ident())))
     with torch_nvtx.profile(memory=True), ThreadPoolExecutor(1) as pool:
         monkeypatch.setattr(nn.Parameter, "grad", watched, raising=False)
         pool.submit(lambda: theirs(torch.ones(4)).sum().backward()).result()
         ours(torch.ones(4)).sum().backward()
-    assert set(seen) == set(map(id, ours.parameters()))
+        threads = {ours: threading.get_ident(), theirs: pool.submit(threading.get_ident).result()}
+    assert seen == {(id(w), thread) for m, thread in threads.items() for w in m.parameters()}
+
+
+def test_small_records_do_not_pin_the_heap(tmp_path):
+    text = """
+        import resource, torch, torch_nvtx
+        from torch import nn
+        model = nn.Sequential(*(each for _ in range(12) for each in (nn.Linear(64, 64), nn.ReLU())))
+        def train(steps):
+            for _ in range(steps): model(torch.ones(4096, 64)).sum().backward()
+            print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+        train(10)
+        with torch_nvtx.profile(flops=True, memory=True): train(50)
+    """
+    plain, profiled = map(int, processes.python(processes.script(tmp_path, text)).stdout.split())
+    assert profiled - plain < 75

@@ -9,7 +9,6 @@ from support import processes
 from support.simulated_gpu import build, export
 from torch_nvtx import report
 from torch_nvtx._toolchain.nsys import why_it_writes_no_report
-from torch_nvtx.record._backends import recorder_library
 
 IS_REAL = torch.cuda.is_available()
 
@@ -29,12 +28,6 @@ class Gpu:
         if self.backend == "nsys":
             flags = ["--export=sqlite", *nsys, *([] if IS_REAL else ["--trace=nvtx"])]
             words += [f"--nsys={flag}" for flag in flags]
-        elif not IS_REAL:  # the simulation tells of its work in NVTX marks
-            (marks := self.folder / "marks").mkdir()
-            variables |= {
-                "NVTX_INJECTION64_PATH": recorder_library(),
-                "TORCH_NVTX_TRACE_DIR": marks,
-            }
         words += ["-o", "out", "--", *self._launcher, sys.executable, *command]
         self.done = processes.cli("profile", *words, cwd=self.folder, **variables)
         assert "torch_nvtx: " not in self.done.stderr
@@ -42,8 +35,6 @@ class Gpu:
             if not IS_REAL:
                 export.add_gpu_tables(self.export, "--cuda-graph-trace=node" in nsys)
             return report.read(self.export)
-        if not IS_REAL:
-            export.add_gpu_events(*(self.folder / "out").iterdir(), marks)
         return report.read(self.folder / "out")
 
     def profile_text(self, text, *arguments, **options):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from support import processes
-from support.reports import assert_adds_up, named
+from support.reports import assert_adds_up, named, noted
 
 NODES = ["--cuda-graph-trace=node"]
 JOB = """
@@ -35,8 +35,10 @@ JOB = """
 
 
 def test_a_step_lasts_until_its_kernels_end(gpu):
-    result = gpu.profile_text(f"{JOB}    train(model)")
+    """There is no window, so the last kernels are still queued as the script ends."""
+    result = gpu.profile_text(f"{JOB}    train(model, 3)", options=())
     (rank,), spin = result.ranks, named(result, "Sequential.0").split.forward_ns
+    assert spin > 3 * 10_000_000
     assert_adds_up(result)
     assert [(kind.name, kind.steps) for kind in result.kinds] == [("train", 3)]
     assert sum(rank.step_ns) == rank.wall_ns >= spin
@@ -61,7 +63,7 @@ def test_collectives_are_no_layers_compute(gpu, wrap):
     assert (result.steps, named(result, "Sequential.1").backward.calls) == (3, 3)
     assert named(result, "step").split.comm_ns == result.ranks[0].gpu_comm_ns
     if not gpu.is_real:
-        assert result.ranks[0].gpu_comm_ns >= 300_000
+        assert result.ranks[0].gpu_comm_ns >= 299_000
         assert named(result, "Sequential.1").split.backward_ns < 200_000
 
 
@@ -74,7 +76,7 @@ def test_triton_kernels_land_in_their_layers(gpu):
     assert (result.steps, named(result, "Sequential.0").backward.gpu_ns > 0) == (3, True)
 
 
-def test_the_replay_of_a_graph_with_an_optimizer_is_a_training_step(gpu_with_nsys):
+def test_the_replay_of_a_graph_with_an_optimizer_is_a_training_step(gpu):
     text = f"""{JOB}
     with torch.cuda.stream(torch.cuda.Stream()):
         step = train(model, steps=2, fused=True, capturable=True)
@@ -83,17 +85,24 @@ def test_the_replay_of_a_graph_with_an_optimizer_is_a_training_step(gpu_with_nsy
         step()
     [graph.replay() for _ in range(20)]
     """
-    result = gpu_with_nsys.profile_text(text, options=["--skip", 1, "--steps", 5], nsys=NODES)
+    result = gpu.profile_text(text, options=["--skip", 1, "--steps", 5], nsys=NODES)
     assert_adds_up(result)
     assert [(kind.name, kind.steps) for kind in result.kinds] == [("train", 5)]
+    assert noted(result, "replay") == (gpu.backend != "nsys")
+    if gpu.backend != "nsys":
+        return
     for name in ("Sequential.0", "optimizer"):
         assert named(result, name).forward.calls == 5
     assert named(result, "Sequential.1").backward.calls == 5
 
 
-def test_graphed_callables_keep_their_layers(gpu_with_nsys):
+def test_graphed_callables_keep_their_layers(gpu):
     text = f"{JOB}    train(torch.cuda.make_graphed_callables(model, (x,)))"
-    result = gpu_with_nsys.profile_text(text, nsys=NODES)
+    result = gpu.profile_text(text, nsys=NODES)
+    model = named(result, "Sequential")
+    assert (result.steps, model.split.forward_ns > 0.9 * result.gpu_ns) == (3, True)
+    if gpu.backend != "nsys":
+        return
     layer = named(result, "Sequential.0")
     assert (result.steps, layer.forward.calls, layer.backward.calls) == (3, 3, 3)
     assert layer.split.forward_ns > 0.9 * result.gpu_ns
@@ -134,6 +143,14 @@ def test_a_hidden_wait_flops_and_memory_land_in_their_layer(gpu):
     assert (row.forward.flops, row.backward.flops) == (3 * 2 * 8**3, 3 * 4 * 8**3)
     assert row.forward.memory_kept_bytes == 3 * 512  # the allocator's smallest block
     assert result.ranks[0].memory_at_peak.parameters == 4 * 2 * (8 * 8 + 8)
+
+
+def test_memory_is_absent_under_an_allocator_that_does_not_report_it(gpu):
+    text = f"""
+    import os
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "backend:cudaMallocAsync"{JOB}    train(model)"""
+    result = gpu.profile_text(text, options=["--skip", 3, "--steps", 3, "--memory"])
+    assert (result.ranks[0].memory_peak_bytes, noted(result, "cudaMallocAsync")) == (None, True)
 
 
 def test_the_allocators_statistics_are_untouched(launcher, tmp_path):

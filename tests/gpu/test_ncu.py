@@ -2,15 +2,17 @@
 
 import csv
 import io
+import re
 import shutil
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
 import torch
 
 from support import processes, recording
-from torch_nvtx.cli._ncu import range_filter
+from torch_nvtx.cli._ncu import _launch, range_filter
 from torch_nvtx.record._backends import recorder_library
 
 JOB = """
@@ -39,6 +41,15 @@ def test_nsight_compute_takes_the_filter(nsys):
 
     assert is_taken(range_filter("a@b@c[[/,,", "forward"))
     assert not is_taken("Forward@a@b@c[[/,,/")
+
+
+@pytest.mark.parametrize(("name", "is_selected"), [("gemm", True), ("ncclDevKernel_Reduce", False)])
+def test_no_collective_is_selected(monkeypatch, name, is_selected):
+    monkeypatch.setenv("TORCH_NVTX_NCU", "true")
+    words = _launch(Namespace(layer="a", phase="forward", ncu=[], command=["true"]), Path()).command
+    assert words[words.index("--nvtx-exclude") + 1] == "torch_nvtx@communication/"
+    pattern = words[words.index("--kernel-name") + 1].removeprefix("regex:")
+    assert bool(re.search(pattern, name)) == is_selected
 
 
 def test_the_layer_has_its_range_in_one_warm_step(tmp_path):

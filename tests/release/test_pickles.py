@@ -86,10 +86,10 @@ def test_results_keep_their_figures():
 
 def test_new_pickles_name_no_other_private_path():
     """A path that a pickle names can never move again."""
-    current = our_names_in(pickle.dumps(release.picklable_objects()))
-    added = current - our_names_in(OBJECTS.read_bytes())
-    frozen = "torch_nvtx.report._model.", "torch_nvtx._profile.", "torch_nvtx.report._flops."
-    assert [name for name in added if not name.startswith(frozen)] == []
+    objects = release.picklable_objects()
+    objects["public"] = {name: objects["public"][name] for name in stored()["public"]}
+    added = our_names_in(pickle.dumps(objects)) - our_names_in(OBJECTS.read_bytes())
+    assert [name for name in added if not name.startswith("torch_nvtx.report._model.")] == []
 
 
 def test_a_process_that_has_imported_nothing_loads_them():

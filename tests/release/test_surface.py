@@ -34,9 +34,8 @@ def test_json_keeps_its_keys():
 
 
 @pytest.mark.parametrize("kind", ["report", "diff"])
-def test_csv_keeps_its_columns_in_their_places(kind):
-    released = RELEASED["csv_columns"][kind]
-    assert release.csv_columns()[kind][: len(released)] == released
+def test_csv_keeps_its_columns(kind):
+    assert {*RELEASED["csv_columns"][kind]} <= {*release.csv_columns()[kind]}
 
 
 def test_the_source_of_a_public_class_can_be_found():

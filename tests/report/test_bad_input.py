@@ -45,7 +45,7 @@ BAD = {
     "cut short or damaged": lambda path: path.write_bytes(trained(path).read_bytes()[:-5000]),
     "whole number": altered("UPDATE NVTX_EVENTS SET start = 'soon'"),
     "the limit is 50,000,000": altered("UPDATE NVTX_EVENTS SET rowid = 1e9 WHERE rowid = 1"),
-    "recorded it": altered("UPDATE StringIds SET value = 'format 2' WHERE value LIKE 'class%'"),
+    "recorded it": altered("UPDATE StringIds SET value = 'format 3' WHERE value LIKE 'class%'"),
     "neither a trace": holding(b'{"traceEvents": []}'),
     "newer torch_nvtx recorded": holding(TRACE.replace(b'"format":1', b'"format":2')),
     "not one that the recorder writes": holding(TRACE.replace(b'"ts":', b'"time":')),

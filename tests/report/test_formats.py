@@ -1,7 +1,9 @@
 import csv
 import io
 import json
+import sqlite3
 import statistics
+from contextlib import closing
 
 import pytest
 
@@ -162,3 +164,33 @@ def test_the_report_never_imports_torch(tmp_path):
         "print('torch' in sys.modules)"
     )
     assert processes.python("-c", code, trained(tmp_path / "a.sqlite")).stdout == "False\n"
+
+
+def test_nsyss_warnings_of_lost_events_are_passed_on(tmp_path):
+    path = trained(tmp_path / "run.sqlite")
+    warnings = [
+        (1, "Number of NVTX events collected: \t7."),
+        (2, "No CUDA events collected. Does the process use CUDA?"),
+        (2, "CUPTI dropped 12 records. Some CUPTI events might be missing."),
+        (2, "CUPTI dropped 340 records. Some CUPTI events might be missing."),
+        (3, "Events in /home/someone/run/storage.dat were lost."),
+        (2, "Not all NVTX events might have been collected."),
+    ]
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("CREATE TABLE DIAGNOSTIC_EVENT (severity, text)")
+        database.executemany("INSERT INTO DIAGNOSTIC_EVENT VALUES (?, ?)", warnings)
+    assert [note.removeprefix("Warning: nsys says: ") for note in report.read(path).notes] == [
+        "CUPTI dropped 12 records. Some CUPTI events might be missing.",
+        "Events in storage.dat were lost.",
+        "Not all NVTX events might have been collected.",
+    ]
+
+
+@pytest.mark.parametrize("form", ["html", "json", "csv", "text"])
+def test_no_output_names_a_folder(tmp_path, form):
+    whole = (ROOT / "tests/stored/trace-1.json").read_bytes()
+    (tmp_path / "torch_nvtx-1.json").write_bytes(whole[:-200])
+    (tmp_path / "torch_nvtx-2.json").touch()
+    result = report.read(tmp_path)
+    assert [note for note in result.notes if "torch_nvtx-" in note] != []
+    assert str(tmp_path) not in (str(result) if form == "text" else report.render(result, form))

@@ -2,9 +2,9 @@
 
 import pytest
 
-from support.exports import AUTOGRAD
+from support.exports import AUTOGRAD, CATEGORY
 from support.reports import named, noted, times
-from torch_nvtx.record._backends import Nsys
+from torch_nvtx.record._nsys import Nsys
 from torch_nvtx.record._plan import Plan
 
 
@@ -12,11 +12,11 @@ def capture(process):
     with process.layer("model") as model:
         with process.layer("a") as first:
             forward = [process.capture(1), process.capture(2)]
-        with process.range("a + b", "Fused"):
+        with process.range("a + b", "Fused", CATEGORY["fused"]):
             forward.append(process.capture(4))
     with process.on(AUTOGRAD), process.gradient("model", model), process.gradient("a grad", first):
         backward = [process.capture(8)]
-    process.event(60, process.wait(), None, "capture", "torch_nvtx")
+    process.open_window()
     return forward, backward
 
 
@@ -55,7 +55,7 @@ def test_a_whole_replay_names_the_flag_that_gives_more(export, read):
 
 
 @pytest.mark.parametrize("flags", [["--cuda-graph-trace=node"], ["--cuda-graph-trace", "node"], []])
-def test_node_tracing_records_from_the_graphs_capture(tmp_path, flags):
+def test_node_tracing_records_from_the_graphs_capture(nsys, tmp_path, flags):
     plan = Plan(None, count=1)
-    command = Nsys("nsys", flags).launch(["python"], tmp_path / "out", plan, tmp_path).command
+    command = Nsys(nsys, flags).launch(["python"], tmp_path / "out", plan, tmp_path).command
     assert f"--nvtx-capture={'recording' if flags else 'capture'}@torch_nvtx" in command

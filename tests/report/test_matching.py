@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.exports import AUTOGRAD, OTHER, train
+from support.exports import AUTOGRAD, CATEGORY, OTHER, train
 from support.reports import named, noted, times
 
 MS = 1_000_000
@@ -72,26 +72,18 @@ def test_overlapping_ranges_each_get_their_own_span(export, read):
 
 def test_custom_domains_and_messages_pair_by_id(export, read):
     process = export.process()
-    with process.layer("attention", "Gradient") as id_:
+    with process.range("attention", "Gradient", CATEGORY["forward"], 7) as id_:
         process.launch(1)
-    with process.range("attention", "Gradient", 0x7FFF0001, id_):  # resumed
+    with process.range("attention", "Gradient", CATEGORY["forward"], id_):  # resumed
         process.launch(2)
     with process.range("impostor", "Forward", payload=id_):
         process.launch(4)
     for _ in range(2):
-        with process.gradient("another name", id_, "Forward"):
+        with process.range("another name", "Forward", CATEGORY["backward"], id_):
             process.launch(8)
     result = read()
     assert times(result) == {"attention": (3, None, 16), "impostor": (4, None, None)}
     assert times(result, "calls")["attention"] == (1, None, 1)
-
-
-def test_the_standard_domains_are_enough_without_categories(export, read):
-    process = export.process()
-    for domain, duration in [("Forward", 1), ("Gradient", 2)]:
-        with process.range("fc", domain, payload=-1):  # stored signed
-            process.launch(duration)
-    assert times(read()) == {"fc": (1, None, 2)}
 
 
 def test_a_recompute_goes_to_its_own_layer_and_not_to_the_one_that_needed_it(export, read):

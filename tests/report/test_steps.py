@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.exports import CATEGORY
 from support.reports import noted, times
 
 
@@ -26,7 +27,7 @@ def test_a_step_that_never_closed_is_left_out(export, read, start, end):
     process = export.process()
     export.tables["ANALYSIS_DETAILS"].append((10**9,))
     whole_steps(process, [0, 1])
-    process.event(59, start or process.wait(), end, "step", "torch_nvtx", payload=2)
+    process.event(59, start or process.wait(), end, "step", "torch_nvtx", CATEGORY["step"], 2)
     work(process)
     result = read()
     assert (result.steps, times(result)["fc"][0], result.ranks[0].gpu_left_out_ns) == (2, 20, 10)
@@ -56,7 +57,7 @@ def test_a_step_left_by_break_counts_if_it_did_its_work(export, read, did_its_wo
 
 def test_with_no_complete_step_the_rest_is_shown(export, read):
     process = export.process()
-    process.event(59, process.wait(), None, "step", "torch_nvtx", payload=0)
+    process.event(59, process.wait(), None, "step", "torch_nvtx", CATEGORY["step"], 0)
     process.event(59, process.wait(), None, "model", "Forward")
     work(process)
     result = read()
@@ -70,7 +71,7 @@ def test_only_the_window_is_reported_and_epochs_do_not_split_it(export, read):
     with process.range("train"):
         with process.loop("epoch", 0):
             whole_steps(process, [0])
-            process.event(60, process.wait(), None, "capture", "torch_nvtx")
+            process.open_window()
             whole_steps(process, [1])
         with process.loop("epoch", 1):
             whole_steps(process, [2])

@@ -15,9 +15,12 @@ torch.manual_seed(0)
 if sys.argv[1] == "gpt":
     model, x = GPT(width=32), torch.randint(256, (2, 16))
 else:
-    import torchvision
+    from torchvision.models.resnet import BasicBlock, ResNet
 
-    model, x = torchvision.models.resnet18(), torch.randn(2, 3, 64, 64)
+    model, x = ResNet(BasicBlock, [1, 1, 1, 1]), torch.randn(2, 3, 64, 64)
+    # These two are like layer2, and slow to compile.
+    model.layer3, model.layer4 = torch.nn.ReLU(), torch.nn.ReLU()
+    model.fc = torch.nn.Linear(128, 10)
 
 compiled = torch.compile(torch_nvtx.NvtxModule(model, "model"), fullgraph=True)
 _, code = run_and_get_code(lambda: compiled(x).square().sum().backward())

@@ -196,3 +196,25 @@ def test_a_model_that_is_first_called_by_jit_trace(recwarn):
         torch.jit.trace(nn.Sequential(nn.Linear(4, 4)), torch.ones(4), check_trace=False)
     assert named(run.report, "Sequential.0").parameters == 20
     assert not [each for each in recwarn if "torch_nvtx:" in str(each.message)]
+
+
+@alone
+def test_a_callers_locals_stay_as_they_were():
+    class Trainer(nn.Sequential):
+        def run(self, rate):
+            settings, later = locals(), 1
+            self[0](torch.ones(later))
+            return sorted(settings), lambda: self
+
+    with torch_nvtx.profile() as run:
+        assert Trainer(nn.Linear(1, 1)).run(0.1)[0] == ["rate", "self"]
+    assert named(run.report, "Trainer.0").forward.calls == 1
+
+
+@alone
+def test_the_programs_record_function_ranges_are_in_the_trace(tmp_path):
+    with torch_nvtx.profile() as run, torch.profiler.record_function('say "this"'):
+        Job().train()
+    run.save(tmp_path / "trace.json")
+    names = [e["name"] for e in json.loads((tmp_path / "trace.json").read_bytes())["traceEvents"]]
+    assert {"say %22this%22", "Optimizer.step#SGD.step", "Forward: Sequential.0"} <= set(names)

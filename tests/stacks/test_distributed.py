@@ -1,8 +1,10 @@
 """Two gloo ranks on loopback."""
 
+import re
+
 import pytest
 
-from support import ROOT, processes
+from support import ROOT, processes, recording
 from support.models import assert_probes_pair, probed
 from support.recording import Trace
 from support.reports import named, noted
@@ -60,7 +62,6 @@ LOPSIDED = """
 
     model = Layer(2, 2)
     for step in range(4):
-        time.sleep(0.3 * dist.get_rank())
         if step == 2 and dist.get_rank() == 1 and "crash" in sys.argv:
             os.abort()
         with torch.no_grad():
@@ -71,10 +72,48 @@ LOPSIDED = """
 
 def test_waiting_for_a_slow_rank_is_communication_and_ranks_can_be_chosen(recorder):
     script = processes.script(recorder.folder, LOPSIDED)
-    result = report.read(recorder.profile("--ranks", 0, "--", "python", *TWO_RANKS, script))
+    result = report.read(path := recorder.profile("--ranks", 0, "--", "python", *TWO_RANKS, script))
     assert [rank.rank for rank in result.ranks] == [0]
-    cell = named(result, "Layer").forward
-    assert cell.cpu_comm_ns > cell.cpu_ns - cell.cpu_comm_ns
+    trace = recording.from_recorder(path)
+    waits = [e for e in trace.ranges("torch_nvtx", "communication") if "Layer" in trace.path(e)]
+    assert len(waits) == 2 * 4  # the call and its wait()
+    assert named(result, "Layer").forward.cpu_comm_ns == sum(e.end - e.start for e in waits)
+
+
+def test_ddps_wait_is_communication_and_collectives_are_described(recorder):
+    text = """
+        import os, pathlib, time, torch, torch.distributed as dist
+        dist.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4, bias=False))
+        loss = model(torch.ones(4)).sum()
+        if dist.get_rank() == 0:
+            trace, = pathlib.Path("out").glob(f"*-{os.getpid()}.json")
+            pathlib.Path("trace").symlink_to(trace)
+        def first_rank_waits():
+            trace = pathlib.Path("trace")
+            text = trace.read_text() if trace.exists() else ""
+            return '"name":"communication"' in text.partition("allreduce bytes=64")[2]
+        while dist.get_rank() == 1 and not first_rank_waits():
+            time.sleep(0.01)
+        loss.backward()
+        pair = dist.new_group([0, 1])
+        dist.all_gather([torch.ones(3), torch.ones(3)], torch.ones(3), group=pair)
+        (dist.recv if dist.get_rank() else dist.send)(torch.ones(2), 1 - dist.get_rank())
+        dist.destroy_process_group()
+    """
+    script = processes.script(recorder.folder, text)
+    result = report.read(path := recorder.profile("--", "python", *TWO_RANKS, script, timeout=120))
+    assert named(result, "backward").forward.cpu_own_comm_ns > 0
+    marks = [e for e in recording.from_recorder(path).marks() if "bytes=" in e.name]
+    first, second = (
+        [e.name for e in marks if e.process == process][-3:]
+        for process in dict.fromkeys(e.process for e in marks)
+    )
+    assert first[:2] == second[:2]
+    assert re.fullmatch(r"allreduce bytes=64 number=\d+ ranks=2 group=0", first[0])
+    assert first[1] == "allgather bytes=12 number=1 ranks=2 group=1"
+    ends = sorted(re.sub(r" number=\d+", "", each[2]) for each in (first, second))
+    assert ends == ["recv bytes=8 peer=0 ranks=2 group=0", "send bytes=8 peer=1 ranks=2 group=0"]
 
 
 def test_a_crash_leaves_every_trace_readable(recorder):

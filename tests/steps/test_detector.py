@@ -18,8 +18,9 @@ import re
 
 import pytest
 
-from torch_nvtx._steps import events, verdicts
+from torch_nvtx._steps import events
 from torch_nvtx._steps.detector import Job, StepDetector
+from torch_nvtx._wire import verdicts
 
 
 def event_of(word):
@@ -38,9 +39,9 @@ def event_of(word):
 
 
 class Run:
-    def __init__(self, script, tiles=True):
+    def __init__(self, script, steps_are_contiguous=True):
         self.ranges, self.counted, self.is_open = [], 0, False
-        self.detector = StepDetector(Job(trains=" o" in f" {script}"), tiles)
+        self.detector = StepDetector(Job(trains=" o" in f" {script}"), steps_are_contiguous)
         for word in script.split():
             self.tell(event := event_of(word))
             if self.is_open and word != "compile":
@@ -184,11 +185,11 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("tiles", [True, False], ids=["main thread", "other thread"])
+@pytest.mark.parametrize("steps_are_contiguous", [True, False], ids=["main thread", "other thread"])
 @pytest.mark.parametrize(("script", "steps", "counted"), CASES.values(), ids=CASES)
-def test_steps(script, steps, counted, tiles):
-    run = Run(script, tiles)
-    if not tiles and script.startswith("data"):  # no step has begun there yet
+def test_steps(script, steps, counted, steps_are_contiguous):
+    run = Run(script, steps_are_contiguous)
+    if not steps_are_contiguous and script.startswith("data"):  # no step has begun there yet
         steps = [steps[0].replace(" data", ""), *steps[1:]]
     assert (run.steps, run.counted) == (steps, counted)
 

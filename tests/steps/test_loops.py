@@ -6,9 +6,11 @@ import textwrap
 import pytest
 
 from support import ROOT, processes
+from support.injection import as_command
+from support.isolation import isolated
 from support.reports import assert_adds_up, named, noted
 from torch_nvtx import report
-from torch_nvtx._steps import verdicts
+from torch_nvtx._wire import verdicts
 
 MODEL = """
 import threading, time, torch, torch_nvtx
@@ -18,13 +20,23 @@ model, x = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)), torch.ones(2)
 def backward(): model(x).sum().backward()
 """
 OPTIMIZER = "optimizer = torch.optim.SGD(model.parameters(), 0.01)\n"
+_isolated = pytest.fixture(autouse=True)(isolated)
 WINDOW = "--skip", 2, "--steps", 4
 
 
 def profile(profiler, text, options=WINDOW, head=MODEL + OPTIMIZER):
-    script = processes.script(profiler.folder, head + textwrap.dedent(text))
-    path = profiler.profile(*options, "python", script)
-    assert "torch_nvtx: " not in profiler.done.stderr
+    """nsys needs a process of its own. The recorder is attached to this one."""
+    source = head + textwrap.dedent(text)
+    if profiler.nsys:
+        path = profiler.profile(*options, "python", processes.script(profiler.folder, source))
+        assert "torch_nvtx: " not in profiler.done.stderr
+    else:
+        names = [
+            {"--steps": "count"}.get(flag, flag[2:].replace("-", "_")) for flag in options[::2]
+        ]
+        with as_command(profiler.folder, **dict(zip(names, options[1::2], strict=True))) as run:
+            exec(source, {"__name__": "script"})
+        path = run.path
     assert_adds_up(result := report.read(path))
     profiler.path = path
     return result
@@ -41,13 +53,18 @@ def path(result, name):
     return names
 
 
+def is_in_a_step(result, name):
+    steps = {row.id for row in result.rows if row.name == "step"}
+    return any(row.name == name and row.parent in steps for row in result.rows)
+
+
 def test_optimizers_together_with_evaluation_in_between(profiler):
     text = """
         other = torch.optim.Adam(model[1].parameters())
         for step in range(9):
             if step == 4:
                 with torch.no_grad(): [model.eval()(x) for _ in range(7)]
-                time.sleep(0.5)  # as for a checkpoint, which is in no step
+                with nvtx.range("save"): pass
                 model.train()
             optimizer.zero_grad()
             backward(), backward(), optimizer.step(), other.step()
@@ -57,9 +74,9 @@ def test_optimizers_together_with_evaluation_in_between(profiler):
     training = report.read(profiler.path, kind="train")
     calls = [named(training, name).forward.calls for name in ("step", "Sequential", "optimizer")]
     assert calls == [4, 8, 8]
-    assert max(result.ranks[0].step_ns) < 5e8
+    assert not is_in_a_step(result, "save")
     assert not noted(result, "incomplete")
-    assert "train: CPU ms per step, from 4 steps" in profiler.done.stdout
+    assert "train: CPU ms per step, from 4 steps" in str(result)
 
 
 def test_a_gans_turns_and_its_own_ranges(profiler):
@@ -134,13 +151,13 @@ def test_serving_from_threads(profiler):
         def serve():
             for _ in range(6):
                 with torch.no_grad(): model(x)
-                time.sleep(0.3)  # waits for a request
+                with nvtx.range("wait for a request"): time.sleep(0.05)
         threads = [threading.Thread(target=serve) for _ in range(3)]
         [thread.start() for thread in threads], [thread.join() for thread in threads]
     """
     result = profile(profiler, text, head=MODEL)
     assert (kinds(result), named(result, "Sequential").forward.calls) == ({"Sequential": 4}, 4)
-    assert max(result.ranks[0].step_ns) < 3e8
+    assert not is_in_a_step(result, "wait for a request")
 
 
 @pytest.mark.parametrize("members", ["[*model]", "(*model,)", "dict(enumerate(model))"])
@@ -239,18 +256,17 @@ def test_a_checkpoint_after_validation_is_in_no_step(recorder):
                 [(backward(), optimizer.step()) for _ in training]
             with torch.no_grad(), nvtx.range("validate"):
                 [model.eval()(x) for _ in validation]
-            time.sleep(0.5)
-            model.train()
+            with nvtx.range("save"): model.train()
     """
     result = profile(recorder, text)
-    assert (kinds(result), max(result.ranks[0].step_ns) < 5e8) == ({"train": 4, "eval": 2}, True)
+    assert (kinds(result), is_in_a_step(result, "save")) == ({"train": 4, "eval": 2}, False)
     paths = [path(report.read(recorder.path, kind=kind), "Sequential") for kind in kinds(result)]
     assert paths == [["step"], ["step", "validate"]]
 
 
 def test_the_first_step_has_the_scripts_ranges_too(profiler):
     text = """
-        time.sleep(0.5)
+        with nvtx.range("set up"): pass
         for _ in range(4):
             with nvtx.range("iteration"): backward(), optimizer.step()
     """
@@ -259,7 +275,7 @@ def test_the_first_step_has_the_scripts_ranges_too(profiler):
         ["step", "iteration"],
         2,
     )
-    assert max(result.ranks[0].step_ns) < 5e8
+    assert not is_in_a_step(result, "set up")
 
 
 def test_a_node_may_lack_some_or_all_of_the_chosen_ranks(recorder):
@@ -287,6 +303,6 @@ def test_an_nsys_that_writes_no_report_is_passed_over(tmp_path):
 
 
 def test_python_and_cpp_have_the_same_marks():
-    header = (ROOT / "csrc/nvtx/format.h").read_text(encoding="utf-8")
+    header = (ROOT / "csrc/wire/wire.h").read_text(encoding="utf-8")
     ours = {value for name, value in vars(verdicts).items() if name.isupper()}
     assert set(re.findall(r'Mark = "(.*)";', header)) == ours

@@ -5,7 +5,14 @@ import sqlite3
 from collections import defaultdict
 from contextlib import closing, contextmanager
 
-FORWARD, BACKWARD = 0x7FFF0001, 0x7FFF0002
+# The categories of csrc/wire/wire.h.
+_MEANINGS = (
+    "program, forward, recompute, backward, layer forward, layer recompute, layer backward, "
+    "inner recompute, fused, operator, bytes, shapes, memory, collective, communication, step, "
+    "step part, epoch, capture, recording, window wait, verdict"
+)
+CATEGORY = {name: 0x746E7600 + number for number, name in enumerate(_MEANINGS.split(", "))}
+FIRST_FACT = 0x75000000
 MAIN, AUTOGRAD, OTHER = 0, 1, 2
 
 _WORK = "start, end, globalPid, correlationId, deviceId"
@@ -38,6 +45,7 @@ class Export:
 
     def process(self, rank=None):
         process = Process(self, next(self._pids))
+        process.fact("format 2")
         if rank is not None:
             process.fact(f"rank {rank}")
         return process
@@ -81,10 +89,13 @@ class Process:
         )
 
     def fact(self, text):
-        self.event(33, -9000, None, text, "torch_nvtx")
+        self.event(33, -9000, None, text, "torch_nvtx", FIRST_FACT)
+
+    def open_window(self):
+        self.event(60, self.wait(), None, "capture", "torch_nvtx", CATEGORY["capture"])
 
     def mark(self, name, payload=None):
-        self.event(34, self.wait(), None, name, "torch_nvtx", payload=payload)
+        self.event(34, self.wait(), None, name, "torch_nvtx", CATEGORY["verdict"], payload)
 
     @contextmanager
     def range(self, name, domain="", category=None, payload=None):
@@ -93,13 +104,15 @@ class Process:
         self.event(59, start, self.wait(), name, domain, category, payload)
 
     def layer(self, name, domain="Forward"):
-        return self.range(name, domain, FORWARD, next(self._ids))
+        return self.range(name, domain, CATEGORY[f"layer {domain.lower()}"], next(self._ids))
 
-    def gradient(self, name, id_, domain="Gradient"):
-        return self.range(name, domain, BACKWARD, id_)
+    def gradient(self, name, id_):
+        return self.range(name, "Gradient", CATEGORY["layer backward"], id_)
 
     def loop(self, name, index=None):
-        return self.range(name, "torch_nvtx", payload=index)
+        is_named = name in ("capture", "recording", "window wait", "epoch", "communication", "step")
+        meaning = name if is_named else "step part" if index is None else "step"
+        return self.range(name, "torch_nvtx", CATEGORY[meaning], index)
 
     @contextmanager
     def on(self, thread, name="pt_autograd_0"):

@@ -13,7 +13,8 @@ from torch_nvtx.record._backends import recorder_library
 
 def environment(**changes):
     """This process's, without the recorder. A value of None removes a variable."""
-    paths = str(ROOT / "tests"), str(ROOT / "examples"), os.environ.get("PYTHONPATH")
+    folders = "tests", "examples", "tests/support/quick_start"
+    paths = *(str(ROOT / folder) for folder in folders), os.environ.get("PYTHONPATH")
     variables = {
         **os.environ,
         "NVTX_INJECTION64_PATH": None,

@@ -1,7 +1,9 @@
 """Reads what a profiler recorded, plainly and without the code under test."""
 
 import json
+import mmap
 import os
+import re
 import sqlite3
 from collections import defaultdict
 from contextlib import closing, contextmanager
@@ -110,8 +112,13 @@ def from_nsys(export):
     return Trace(events)
 
 
+def lines_with(path, text):
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return re.findall(b"\n({" + text + b".*)", content)
+
+
 @contextmanager
-def live(folder):
+def new_items(folder):
     """Follows this process's own trace, which has one event on each line."""
     import torch_nvtx
 
@@ -120,10 +127,16 @@ def live(folder):
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - (1 << 20), 0))
         offset = file.tell() + file.read().rindex(b"\n]}")
-    trace = Trace()
-    yield trace
+    yield (items := [])
     with path.open("rb") as file:
         file.seek(offset)
-        items = json.loads(b"[0" + file.read().rstrip()[:-1])[1:]
+        items += json.loads(b"[0" + file.read().rstrip()[:-1])[1:]
+
+
+@contextmanager
+def live(folder):
+    trace = Trace()
+    with new_items(folder) as items:
+        yield trace
     trace.events = Trace(_paired(items)).events
     assert trace.unclosed() == []

@@ -45,4 +45,4 @@ def mark_operators(record_shapes: bool, patches: Patches) -> None:
             costly.on_undo(lambda: autograd.stop_operator_ranges(handle))
 
     patches.replace(session, "has_operator_ranges", True)
-    session.add_costly(install)
+    session.install_while_recording(install)

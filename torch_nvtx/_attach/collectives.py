@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
-from .. import _core
 from .._session.patches import AnyFunction, Patches
 from .._session.tracing import is_tracing, runs_eagerly
+from .._wire import scopes
 
 
 def install(patches: Patches) -> None:
-    scope = _core.Scope("communication", "torch_nvtx")
+    scope = scopes.communication()
 
     def with_range(original: AnyFunction) -> AnyFunction:
         # In a Python subclass of Work, pybind11 takes this function for an override and calls it
@@ -19,11 +19,11 @@ def install(patches: Patches) -> None:
         def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
             if is_tracing() or patches.is_undone:
                 return original(self, *args, **kwargs)
-            scope.push()  # and not enter(), which would take a wait in backward for a recompute
+            scope.enter(0)
             try:
                 return original(self, *args, **kwargs)
             finally:
-                _core.pop("torch_nvtx")
+                scope.leave(False)
 
         return wait
 

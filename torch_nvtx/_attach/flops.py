@@ -7,6 +7,7 @@ from .._session import metadata
 from .._session.guard import guarded
 from .._session.patches import Patches
 from .._session.session import session
+from .._wire import facts
 
 
 @guarded
@@ -15,7 +16,7 @@ def _state_users_counts() -> None:
     costs = sys.modules.get("torch_nvtx.report._costs.operators")
     for signature in session.autograd.take_custom_signatures() if session.autograd else ():
         if costs is not None and (flops := costs.count_by_users_formula(signature)) is not None:
-            metadata.state_flops(signature, flops)
+            metadata.state(facts.flops(signature, flops))
 
 
 def install(patches: Patches) -> None:
@@ -27,6 +28,6 @@ def install(patches: Patches) -> None:
             costly.on_undo(lambda: _core.count_operators(False))
             costly.on_undo(_state_users_counts)
 
-    session.add_costly(while_recording)
+    session.install_while_recording(while_recording)
     patches.at_exit(_state_users_counts)
     patches.on_undo(_state_users_counts)

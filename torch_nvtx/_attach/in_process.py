@@ -6,8 +6,9 @@ import tempfile
 import threading
 import weakref
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from .. import _arguments, _core, _ranks
 from .._errors import EmptyProfile, Error, warn_without_raising
@@ -19,9 +20,10 @@ from .._session.tracing import is_tracing, never_compiled_alone
 from .._steps.choice import StepChoice
 from .._steps.manual import capture, checked_choice
 from .._steps.window import window
+from ..record._backends import TorchProfiler
 from ..record._plan import Plan
-from . import automatic
-from .torch_profiler import TorchRecorder, annotate_programs_profiler
+from . import automatic, other_profilers
+from .torch_recorder import TorchRecorder
 
 if TYPE_CHECKING:
     from ..report import Report
@@ -67,7 +69,8 @@ class profile:
 
     Args:
         skip: How many steps run before the recording begins.
-        count: How many steps are recorded. By default, all the rest of the block.
+        count: How many steps are recorded, or "all". By default, the rest of the block, until the
+            recording holds a million ranges.
         flops: Count each layer's FLOPs and bytes.
         memory: Record each layer's allocations.
         step_on: "optimizer" or "call", to settle what ends a step.
@@ -77,7 +80,7 @@ class profile:
     def __init__(
         self,
         skip: int = 0,
-        count: int | None = None,
+        count: int | Literal["all"] | None = None,
         flops: bool = False,
         memory: bool = False,
         *,
@@ -87,7 +90,8 @@ class profile:
         max_depth: int | None = None,
         record_shapes: bool = False,
     ) -> None:
-        skip, count = checked_choice(skip, count)
+        wants_all = isinstance(count, str) and count == "all"
+        skip, count = checked_choice(skip, None if wants_all else count)
         if _arguments.optional_text("step_on", step_on) not in (None, "optimizer", "call"):
             raise ValueError(f"step_on must be 'optimizer', 'call' or None, not {step_on!r}")
         self._layers = checked_filter(include, exclude, max_depth)
@@ -102,6 +106,8 @@ class profile:
             flops=flops,
             memory=memory,
             may_pause=True,
+            wants_all=wants_all,
+            bytes_per_event=TorchProfiler.bytes_per_event,
         )
         self._undo: ExitStack | None = None
         self._folder: Path | None = None
@@ -128,8 +134,9 @@ class profile:
     def _record(self, undo: ExitStack) -> None:
         folder = self._folder = Path(tempfile.mkdtemp(prefix="torch_nvtx-"))
         weakref.finalize(self, _remove_folder, folder, os.getpid())
-        choice = StepChoice(self._plan)
-        recorder = TorchRecorder(lambda: folder, choice.status)
+        choice = StepChoice(replace(self._plan, folders=[str(folder)]))
+        choice.on_limit = self._warn_of_limit
+        recorder = TorchRecorder(lambda: folder, lambda: choice.status)
 
         @undo.callback
         def explain() -> None:
@@ -144,6 +151,13 @@ class profile:
         automatic.find_steps(choice, patches)
         if not self._plan.chooses_steps:
             window.hold(self)
+
+    def _warn_of_limit(self) -> None:
+        if self._plan.chooses_count:
+            message = "the recording ends here, at half of the temporary folder's free space."
+        else:
+            message = 'the recording ends here, at its limit. For every step, pass count="all".'
+        warn_without_raising("limit", f"{message} The block runs on.")
 
     def _stand_aside(self, reason: str, undo: ExitStack) -> None:
         self._why_none = reason
@@ -221,7 +235,7 @@ class emit_to_profiler:
         patches = _patches(undo)
         automatic.find_layers(self._layers, False, patches)
         if reason is None:
-            annotate_programs_profiler(patches)
+            other_profilers.annotate(patches)
         elif session.is_running:
             warn_without_raising("emit", f"emit_to_profiler() adds nothing, because {reason}")
 

@@ -1,28 +1,47 @@
 """Annotates a script that `torch-nvtx profile` started, as soon as it has imported torch."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 from .. import _ranks
 from .._layers.filters import LayerFilter
+from .._session import devices
 from .._session.patches import Patches
 from .._session.session import session
 from .._steps.choice import StepChoice
-from .._steps.window import window
+from .._steps.window import UNDER_NSYS, window
 from ..record._plan import JobStatus, Plan, Request
 from . import automatic, start
-from .torch_profiler import TorchRecorder
+from .sigterm import SigtermGuard
+from .torch_recorder import TorchRecorder
 
 
-def _follow(plan: Plan, patches: Patches) -> None:
-    choice = StepChoice(plan)
+def _guard(save: Callable[[], None], choice: StepChoice, patches: Patches) -> None:
+    (guard := SigtermGuard(save)).install(patches)
+    choice.on_recording = guard.turn
+
+
+def _have_nsys_stopped(request: Request) -> None:
+    """nsys gets a thread's last events only when it is stopped, or the process exits in order."""
+    devices.wait(is_terminated=True)
+    request.ask_command_to_stop()
+
+
+def follow(plan: Plan, patches: Patches) -> None:
+    choice, request = StepChoice(plan), Request.of(plan)
     if (folder := plan.trace_folder) is not None:
-        request = Request.of(plan)
         recorder = TorchRecorder(
-            lambda: Path(f"{folder}.{request.number}" if request.number else folder), choice.status
+            lambda: Path(f"{folder}.{request.number}" if request.number else folder),
+            lambda: choice.status,
         )
+        _guard(functools.partial(recorder.stop, is_terminated=True), choice, patches)
         recorder.install(patches)
+        if not plan.is_windowed:
+            recorder.log_until_started()
         window.record_with(recorder, patches, is_windowed=plan.is_windowed)
+    elif UNDER_NSYS:
+        _guard(functools.partial(_have_nsys_stopped, request), choice, patches)
     patches.replace(window, "has_recording_range", plan.records_graph_captures)
     include, exclude = tuple(plan.include) or None, tuple(plan.exclude)
     layers = LayerFilter(include, exclude, plan.max_depth, by_class_name=True)
@@ -39,7 +58,7 @@ def _say_whether_chosen(plan: Plan) -> None:
 def install() -> None:
     if (plan := Plan.from_environment()) is None:
         return
-    session.add(functools.partial(_follow, plan))
+    session.add(functools.partial(follow, plan))
     _say_whether_chosen(plan)
     if plan.chooses_ranks:
         start.after_joining_a_group(lambda: _say_whether_chosen(plan))

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
@@ -12,92 +13,120 @@ from .._layers import modules
 from .._layers.registry import registry
 from .._session import metadata
 from .._session.extension import Autograd
-from .._session.guard import guarded
-from .._session.patches import Patches
+from .._session.guard import attempt, guarded
+from .._session.patches import AnyFunction, Patches
 from .._session.session import session
 from .._steps import optimizers
 from .._steps.hooks import Hooks
-from .torch_profiler import around_programs_profiler, programs_profiler_is_on
+from .._wire.facts import Gap
+from . import other_profilers
+from .tensors import tensors_in
 
-# As csrc/nvtx/format.h numbers them.
+# As csrc/wire/texts.h numbers them.
 _PARAMETERS, _GRADIENTS, _OPTIMIZER = range(3)
 _NOBODY = -1  # it counts only towards the total
 _ONLY_ONE = "torch reports allocations to only one listener"
 
 
-def _local(tensor: torch.Tensor) -> object:
-    """A DTensor has no memory of its own."""
-    return tensor._local_tensor if type(tensor).__name__ == "DTensor" else tensor  # type: ignore[attr-defined]
-
-
 class _Holders:
-    """To read `.grad` while another thread's backward sets it can crash, so this reads only the
-    gradients of models that no thread but the listening one has called."""
+    """To read `.grad` while another thread's backward sets it can crash. So a model's gradients are
+    read only by the one thread that calls it with gradients on, and are unknown if several do."""
 
     def __init__(self, autograd: Autograd) -> None:
         self._autograd = autograd
         self._is_on = False
-        self._thread = threading.get_ident()
-        self._own: WeakValueDictionary[int, nn.Module] = WeakValueDictionary()
-        self._called_elsewhere: set[int] = set()
+        self._marked: WeakValueDictionary[int, nn.Module] = WeakValueDictionary()
+        self._trained_by: dict[int, threading.Thread | None] = {}  # by model; None if by several
 
     def install(self, costly: Patches) -> None:
         self._is_on = True
-        self._own.clear()
         costly.on_undo(lambda: setattr(self, "_is_on", False))
         costly.on_undo(lambda: self._autograd.mark_memory_events(False))
         self._autograd.mark_memory_events(True)
+
+    @guarded
+    def after_window_opens(self) -> None:
+        self._marked.clear()
         for model in registry.models():
             self._mark_weights(model)
         for optimizer in optimizers.existing():
             self.after_optimizer(optimizer)
 
-    def _is_listening(self) -> bool:
-        return self._is_on and threading.get_ident() == self._thread
-
     def _mark(self, holder: int, values: Iterable[object]) -> None:
-        tensors = [value for value in values if issubclass(type(value), torch.Tensor)]
-        self._autograd.mark_holder(holder, [*map(_local, tensors)])  # type: ignore[arg-type]
+        self._autograd.mark_holder(holder, tensors_in(values))
 
     def _mark_weights(self, model: nn.Module) -> None:
         self._mark(_PARAMETERS, modules.parameters(model))
-        self._mark(_NOBODY, modules.buffers(model))
+        self._mark(_NOBODY, modules.other_tensors(model))
+        if modules.has_hidden_weights(model):
+            metadata.state(Gap.MEMORY_HOLDERS.value)
+        if torch.cuda.is_initialized() and torch.cuda.get_allocator_backend() != "native":
+            metadata.state(Gap.MEMORY_OF_OTHER_ALLOCATOR.value)
 
     def _mark_gradients(self, model: nn.Module) -> None:
-        if id(model) not in self._called_elsewhere:
+        here = threading.current_thread()
+        trainer = self._trained_by.get(id(model), here)
+        if trainer is None:
+            metadata.state(Gap.MEMORY_HOLDERS.value)
+        elif trainer is here:
             with torch._C.DisableTorchFunction():
                 weights = modules.parameters(model)
                 self._mark(_GRADIENTS, [weight.grad for weight in weights if weight.is_leaf])
 
     @guarded
     def before_call(self, model: nn.Module) -> None:
-        if threading.get_ident() != self._thread:
-            self._called_elsewhere.add(id(model))
-        elif self._is_on and id(model) not in self._own:
-            self._own[id(model)] = model
+        self._autograd.listen_to_this_thread()
+        if has_grad := torch.is_grad_enabled():
+            here = threading.current_thread()
+            before = self._trained_by.get(id(model), here)
+            is_alone = before is here or (before is not None and not before.is_alive())
+            self._trained_by[id(model)] = here if is_alone else None
+        if self._is_on and id(model) not in self._marked:
+            self._marked[id(model)] = model
             self._mark_weights(model)
-            if torch.is_grad_enabled():
+            if has_grad and self._trained_by[id(model)] is not None:
                 self._mark_gradients(model)
 
     @guarded
     def after_backward(self) -> None:
-        if self._is_listening():
+        if self._is_on:
             # No call is seen inside a compiled function.
-            for model in list(self._own.values()) or registry.models():
+            for model in list(self._marked.values()) or registry.models():
                 self._mark_gradients(model)
 
     @guarded
     def after_optimizer(self, optimizer: object) -> None:
-        state = object.__getattribute__(optimizer, "__dict__").get("state")
-        if self._is_listening() and issubclass(type(state), dict):
-            entries = [entry for entry in list(dict.values(state)) if type(entry) is dict]
-            self._mark(_OPTIMIZER, (value for entry in entries for value in list(entry.values())))
+        if self._is_on:
+            self._mark(_OPTIMIZER, [object.__getattribute__(optimizer, "__dict__").get("state")])
+
+    @guarded
+    def before_replay(self) -> None:
+        """A CUDA graph works in memory that it set aside as it was captured, and reports none."""
+        if self._is_on:
+            metadata.state(Gap.MEMORY_IN_GRAPHS.value)
+
+
+def _listen_to_new_threads(autograd: Autograd, patches: Patches) -> None:
+    """A block that one thread allocates, another may free."""
+
+    def listening(original: AnyFunction) -> AnyFunction:
+        def _bootstrap_inner(self: threading.Thread) -> Any:
+            with attempt():
+                autograd.listen_to_this_thread()
+            return original(self)
+
+        return _bootstrap_inner
+
+    patches.wrap(threading.Thread, "_bootstrap_inner", listening)
 
 
 def install(hooks: Hooks, patches: Patches) -> None:
     if (autograd := session.autograd) is None:
         return
-    if programs_profiler_is_on() or not autograd.start_listening_to_memory():
+    autograd.start_listening_to_memory()
+    patches.on_undo(autograd.stop_listening_to_memory)
+    if other_profilers.is_on() or not autograd.listen_to_this_thread():
+        autograd.stop_listening_to_memory()
         warn_without_raising(
             "memory", f"memory is not recorded: {_ONLY_ONE}, and the program's profiler is on."
         )
@@ -106,15 +135,15 @@ def install(hooks: Hooks, patches: Patches) -> None:
     def make_way() -> None:
         autograd.stop_listening_to_memory()
         if session.is_recording:
-            metadata.state_memory_is_cut()
+            metadata.state(Gap.MEMORY_AFTER_OTHER_PROFILER.value)
         warn_without_raising(
             "memory",
             f"memory is not recorded from here on: {_ONLY_ONE}, and the program has started a "
             "profiler of its own.",
         )
 
-    around_programs_profiler(patches, ("_prepare_profiler", "_enable_profiler"), before=make_way)
-    patches.on_undo(autograd.stop_listening_to_memory)
+    other_profilers.around(patches, other_profilers.STARTS, before=make_way)
     patches.after_fork(autograd.stop_listening_to_memory)
-    hooks.observer = holders = _Holders(autograd)
-    session.add_costly(holders.install)
+    _listen_to_new_threads(autograd, patches)
+    hooks.observe(holders := _Holders(autograd))
+    session.install_while_recording(holders.install)

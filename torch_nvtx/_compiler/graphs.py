@@ -10,10 +10,11 @@ import torch
 
 from .. import _core
 from .._layers import call_hook, modules
-from .._session.frames import variables_of
+from .._session.frames import Variables
 from .._session.guard import guarded
 from .._session.session import session
 from .._session.tracing import never_compiled_alone
+from .._wire import scopes
 
 _KEY = "torch_nvtx"
 
@@ -57,7 +58,7 @@ class Graph:
         self._find = _compiled([site.expression for site in sites], scope)
         self._as_traced = _compiled([site.as_traced for site in sites], scope)
         self._globals, self._name = scope["G"], code.co_name
-        self._whole = _core.Scope(f"compiled {code.co_name}", "Forward", paired=True)
+        self._whole = scopes.whole_graph(code.co_name)
 
     def as_function(self) -> Callable[..., Any]:
         @never_compiled_alone
@@ -111,11 +112,10 @@ class Graph:
             if frame is None:
                 break
             if frame.f_globals is self._globals and frame.f_code.co_name == self._name:
-                with variables_of(frame) as variables:
-                    try:
-                        return self._find(variables)
-                    except (AttributeError, LookupError, TypeError):  # a variable is gone by now
-                        break
+                try:
+                    return self._find(Variables(frame))
+                except (AttributeError, LookupError, TypeError):  # a variable is gone by now
+                    break
             frame = frame.f_back
         return self._as_traced(None)
 

@@ -20,7 +20,7 @@ from .state import compiler
 
 # In a node's "custom" metadata, which AOTAutograd copies to the node's backward. It is also part
 # of the cache key, so it changes when the generated lines do.
-_TAG = "torch_nvtx_sites_3"
+_TAG = "torch_nvtx_sites_4"
 _PRODUCT = re.compile("mm$|convolution|linear")
 
 Path = tuple[int, ...]
@@ -58,6 +58,13 @@ def _moves_no_data(node: Any) -> bool:
     return bool(getattr(node.target, "is_view", False)) or not node.op.startswith("call_")
 
 
+def _product_name(node: Any) -> str | None:
+    """Its operator's, if that is a matrix product or a convolution."""
+    all_overloads = getattr(node.target, "overloadpacket", node.target)
+    name: str = getattr(all_overloads, "_qualified_op_name", "")
+    return name if _PRODUCT.search(name) else None
+
+
 def _origins(operation: Any, is_one_call: bool) -> list[Any]:
     """The graph's nodes whose work an operation does. Its origins also list its inputs' own."""
     origins = [node for node in operation.get_origins() if _path(node) is not None]
@@ -82,7 +89,7 @@ def _line(scheduled: Iterable[Any]) -> str:
 
 
 def _described(value: Any) -> str:
-    """An argument of a graph's node, as csrc/nvtx/format.h describes an operator's."""
+    """An argument of a graph's node, as csrc/wire/texts.h describes an operator's."""
     value = value.meta.get("val") if isinstance(value, torch.fx.Node) else value
     if isinstance(value, torch.Tensor):
         is_plain = all(type(size) is int for size in value.shape)
@@ -98,8 +105,7 @@ def _template_lines(scheduled: Iterable[Any]) -> Iterator[str]:
     for template in templates:
         origins = sorted(template.node.get_origins(), reverse=True)
         for origin in origins:
-            all_overloads = getattr(origin.target, "overloadpacket", origin.target)
-            if _PRODUCT.search(name := getattr(all_overloads, "_qualified_op_name", "")):
+            if name := _product_name(origin):
                 signature = f"{name} {';'.join(map(_described, origin.args))}"
                 yield f"torch_nvtx_template({signature!r})"
                 break
@@ -176,6 +182,22 @@ def _flush(original: Any, backend: Any, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
+def _apply_pattern(original: Any, entry: Any, match: Any, graph: Any, node: Any) -> Any:
+    """What replaces a pattern takes the tag of its last node. But where that adds to a product,
+    as for a residual or a tied weight's gradient, the work is the product's."""
+    before = None
+    with tolerant():
+        paths = [_path(each) for each in match.nodes if _product_name(each)]
+        if paths and None not in paths and not _product_name(node):
+            before = node.meta.get("custom", {})
+            tag(node, functools.reduce(common, [path or () for path in paths]))
+    result = original(entry, match, graph, node)
+    with tolerant():
+        if before is not None and not node._erased:
+            node.meta["custom"] = before
+    return result
+
+
 def _hash_details(original: Any, details: Any, module: Any, *args: Any, **kwargs: Any) -> None:
     """The caches' keys leave metadata out. Both hash every attribute of this object."""
     original(details, module, *args, **kwargs)
@@ -210,6 +232,9 @@ def _replay_graph(original: Any, *args: Any, **kwargs: Any) -> Any:
 _PATCHES = (
     ("scheduler", "Scheduler", "enter_context", _enter_context),
     ("codegen.cpp", "CppScheduling", "flush", _flush),
+    ("pattern_matcher", "GraphPatternEntry", "apply", _apply_pattern),
+    ("pattern_matcher", "LoweringPatternEntry", "apply", _apply_pattern),
+    ("pattern_matcher", "ReplacementPatternEntry", "apply", _apply_pattern),
     ("codecache", "FxGraphHashDetails", "__init__", _hash_details),
     ("output_code", "CompiledFxGraph", "post_compile", _post_compile),
     ("output_code", "CompiledFxGraph", "__call__", _call),

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from .._session.frames import variables_of
+from .._session.frames import running_methods
 from . import modules
 from .filters import LayerFilter
 
@@ -58,12 +58,7 @@ def owner_on_stack(module: nn.Module, is_known: IsKnown) -> tuple[nn.Module, nn.
     pass over the whole model for each module that a layer makes inside `forward`.
     """
     owner, seen = module, {id(module)}
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        code = frame.f_code
-        if code.co_argcount == 0 or code.co_varnames[0] != "self":
-            continue
-        with variables_of(frame) as variables:
-            caller = variables.get("self")
+    for _, caller in running_methods():
         if modules.is_module(caller) and id(caller) not in seen:
             seen.add(id(caller))
             if is_known(caller):

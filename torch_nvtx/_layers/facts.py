@@ -16,9 +16,10 @@ _MOST_DECORATOR_LINES = 30
 
 
 def parameter_count(module: nn.Module) -> int | None:
-    """None for a lazy module that has not run yet."""
+    """None for a lazy module that has not run yet, and where weights are not parameters."""
     weights = modules.parameters(module)
-    if any(issubclass(type(weight), nn.UninitializedParameter) for weight in weights):
+    is_lazy = any(issubclass(type(weight), nn.UninitializedParameter) for weight in weights)
+    if is_lazy or modules.has_hidden_weights(module):
         return None
     tracing = torch._C._get_tracing_state()
     torch._C._set_tracing_state(None)  # type: ignore[attr-defined]  # or jit.trace records numel

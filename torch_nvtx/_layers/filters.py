@@ -25,6 +25,11 @@ def _checked_patterns(name: str, value: object) -> tuple[Pattern, ...]:
     return patterns
 
 
+def is_marker(module: nn.Module) -> bool:
+    """Such a module's range outlasts its call, so it must get no other."""
+    return issubclass(type(module), NvtxStart | NvtxEnd)
+
+
 @dataclass(frozen=True)
 class LayerFilter:
     include: tuple[Pattern, ...] | None = None
@@ -32,11 +37,11 @@ class LayerFilter:
     max_depth: int | None = None
     by_class_name: bool = False  # a command line cannot hold classes
 
-    def name_of(self, module: nn.Module, root: str, path: tuple[str, ...]) -> str | None:
+    def name_of(
+        self, module: nn.Module, root: str, path: tuple[str, ...], depth: int
+    ) -> str | None:
         """The layer's range name, or None if it gets no range."""
-        if issubclass(type(module), NvtxStart | NvtxEnd):
-            return None
-        if self.max_depth is not None and len(path) > self.max_depth:
+        if self.max_depth is not None and depth > self.max_depth:
             return None
         name = ".".join((root, *path))
         names = [name, ".".join(path)]

@@ -5,6 +5,7 @@ else. Even `isinstance` and `vars` call such overrides, so the layers' code asks
 """
 
 import sys
+from collections.abc import Iterator
 from typing import Any, TypeGuard
 
 import torch
@@ -54,6 +55,8 @@ def _table(module: nn.Module, name: str) -> dict[Any, Any]:
         return table
     if _derives_from(type(table), "torch.jit._script", "OrderedModuleDict"):
         table = vars(table)["_python_modules"]
+    elif _derives_from(type(table), "torch.jit._script", "OrderedDictWrapper"):
+        table = dict(vars(table)["_c"].items())
     return table if issubclass(type(table), dict) else {}  # type: ignore[return-value]
 
 
@@ -95,26 +98,53 @@ def key_of(holder: nn.Module, module: nn.Module) -> str | int | None:
     return next((key for key, value in children(holder) if value is module), None)
 
 
-def parameters(module: nn.Module) -> list[torch.Tensor]:
-    return _tensors(module, "_parameters")
-
-
-def buffers(module: nn.Module) -> list[torch.Tensor]:
-    return _tensors(module, "_buffers")
-
-
-def _tensors(module: nn.Module, table: str) -> list[torch.Tensor]:
-    """Its own and those of all below it, each once."""
-    found, seen, waiting = {}, {id(module)}, [module]
+def _with_all_below(module: nn.Module) -> Iterator[nn.Module]:
+    seen, waiting = {id(module)}, [module]
     while waiting:
-        current = waiting.pop()
-        own = dict.values(_table(current, table))
-        found.update({id(value): value for value in own if issubclass(type(value), torch.Tensor)})
+        yield (current := _scripted_or_itself(waiting.pop()))
         for _, below in children(current):
             if id(below) not in seen:
                 seen.add(id(below))
                 waiting.append(below)
-    return list(found.values())
+
+
+def _tensors(tables: Iterator[dict[Any, Any]]) -> list[torch.Tensor]:
+    values = (value for table in tables for value in list(dict.values(table)))
+    return list({id(v): v for v in values if issubclass(type(v), torch.Tensor)}.values())
+
+
+def parameters(module: nn.Module) -> list[torch.Tensor]:
+    """Its own and those of all below it, each once."""
+    return _tensors(_table(each, "_parameters") for each in _with_all_below(module))
+
+
+def other_tensors(module: nn.Module) -> list[torch.Tensor]:
+    """The same for buffers, and for tensors in plain attributes."""
+    return _tensors(
+        table
+        for each in _with_all_below(module)
+        for table in (_table(each, "_buffers"), attributes(each))
+    )
+
+
+def has_hidden_weights(module: nn.Module) -> bool:
+    """Whether some are no parameters: packed by torch.ao, or made constants by torch.jit.freeze."""
+    for each in _with_all_below(module):
+        if _derives_from(type(each), "torch.jit", "ScriptModule"):
+            scripted = attributes(each).get("_c")
+            if scripted is not None and (
+                not scripted.hasattr("training") or scripted.hasattr("_packed_params")
+            ):
+                return True
+        elif torch.ScriptObject in map(type, list(dict.values(attributes(each)))):
+            return True
+    return False
+
+
+def has_forward(module: nn.Module) -> bool:
+    """False for a container such as a ModuleList, which is never called and so has no row."""
+    bases = (base for base in type(module).__mro__ if base is not nn.Module)
+    return "forward" in attributes(module) or any("forward" in vars(base) for base in bases)
 
 
 def has_weights(module: nn.Module) -> bool:
@@ -124,7 +154,7 @@ def has_weights(module: nn.Module) -> bool:
     if any(map(is_module, list(dict.values(_table(_scripted_or_itself(module), "_modules"))))):
         return True
     is_scripted = _derives_from(type(module), "torch.jit", "ScriptModule")
-    return is_scripted and next(nn.Module.parameters(module), None) is not None
+    return is_scripted and (bool(parameters(module)) or has_hidden_weights(module))
 
 
 def has_unregistered_model(module: nn.Module) -> bool:

@@ -11,7 +11,9 @@ from torch import nn
 from .. import _core
 from .._session import metadata
 from .._session.session import session
+from .._wire import facts as wire_facts
 from . import facts, modules
+from .filters import is_marker
 from .tree import Place, Tree
 
 
@@ -22,6 +24,7 @@ class Layer:
     module: "weakref.ref[nn.Module]"
     trees: dict[Tree, bool] = field(default_factory=dict)  # for each: does its filter let it pass?
     name: str | None = None
+    outer_name: str = ""  # if a filter leaves it out: the nearest layer around it that has a range
 
     @property
     def is_adopted(self) -> bool:
@@ -49,13 +52,24 @@ class Names:
             layer = self.layer_of(module)
             if layer is None:
                 layer = self._layers[id(module)] = Layer(place.module)
-            name = None if place.is_wrapper else tree.filter.name_of(module, tree.name, place.path)
+            name = None
+            if not (place.is_wrapper or is_marker(module) or tree.filter.include == ()):
+                name = tree.filter.name_of(module, tree.name, place.path, place.depth)
+                layer.outer_name = self._name_around(place) or tree.name
             layer.trees[tree] = name is not None
             if layer.name is None and name is not None:
                 layer.name = name
                 details = facts.parameter_count(module), facts.source_of(type(module))
-                metadata.state_layer(name, modules.class_name(module), *details)
+                metadata.state(*wire_facts.layer(name, modules.class_name(module), *details))
             self._publish(id(module), layer)
+
+    def _name_around(self, place: Place) -> str | None:
+        while place.parent is not None:
+            place = place.parent
+            layer = self._layers.get(place.address) if place.is_called else None
+            if layer is not None and (name := layer.name or layer.outer_name):
+                return name
+        return None
 
     def release_where_gone(self, module: nn.Module) -> None:
         """Take the module out of the trees that no longer hold it. `del` runs no hook."""
@@ -108,10 +122,11 @@ class Names:
     @staticmethod
     def _publish(address: int, layer: Layer) -> None:
         module = layer.module()
-        # An adopted module with no name is listed too, or each of its calls would come to Python.
-        if module is None or (layer.name is None and not layer.is_adopted):
+        if module is None or not layer.trees:
             _core.forget_layer(address)
             return
         shapes = any(tree.record_shapes and passes for tree, passes in layer.trees.items())
         autograd = session.autograd if shapes else None
-        _core.assign_layer(module, layer.name, autograd.describe_inputs if autograd else None)
+        may_be_adopted = layer.name is None and not layer.is_adopted
+        describe = autograd.describe_inputs if autograd else None
+        _core.assign_layer(module, layer.name, layer.outer_name, may_be_adopted, describe)

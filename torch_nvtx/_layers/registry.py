@@ -10,7 +10,7 @@ from torch import nn
 
 from .. import _core
 from .._session import metadata
-from .._session.guard import guarded
+from .._session.guard import finalizer, guarded
 from .._session.patches import Patches
 from . import call_hook, modules
 from .adoption import Adoption, holder_near, is_compiler_graph, owner_on_stack
@@ -86,6 +86,7 @@ class _Registry:
                 return name, True
         return (trees[0][0] or "", False) if trees else (modules.class_name(inner), True)
 
+    @finalizer
     def _note_removal(self, tree: Tree) -> None:
         self._trees.pop(tree, None)
         self._mark_outdated(tree)

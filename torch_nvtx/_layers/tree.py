@@ -21,7 +21,9 @@ class Place:
     parent: "Place | None"
     key: Key
     path: tuple[str, ...]  # from the root, with wrappers left out
+    depth: int  # the same path's length, without containers that are never called
     is_wrapper: bool
+    is_called: bool  # unlike a ModuleList
     children: "dict[Key, Place]" = field(default_factory=dict)
     child_count: int = 0  # of `_modules`, when it was last read whole
     also_held_by: "set[tuple[Place, Key]]" = field(default_factory=set)
@@ -141,11 +143,14 @@ class Tree:
                     parent.also_holds[key] = first
                 continue
             path: tuple[str, ...] = ()
+            depth = 0
             if parent is not None:
                 part = key if isinstance(key, str) else str(key)
                 path = parent.path if parent.is_wrapper else (*parent.path, part)
+                depth = parent.depth + (parent.is_called or not parent.path) - parent.is_wrapper
             wrapped = modules.wrapped_key(module)
-            place = Place(weakref.ref(module), id(module), parent, key, path, wrapped is not None)
+            kind = wrapped is not None, wrapped is not None or modules.has_forward(module)
+            place = Place(weakref.ref(module), id(module), parent, key, path, depth, *kind)
             place.child_count = modules.child_count(module)
             self.places[id(module)] = place
             if parent is not None:

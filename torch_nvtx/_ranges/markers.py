@@ -11,7 +11,7 @@ from torch import nn
 from .. import _arguments, _core
 from .._errors import warn_once
 from .._session.frames import in_backward
-from .._session.guard import guarded
+from .._session.guard import finalizer, guarded
 from .._session.session import session
 from .._session.tracing import is_tracing, never_compiled_alone
 from . import traced
@@ -36,7 +36,7 @@ class Context:
         # A model may keep its last context in an attribute. A copy has no range to close.
         return "_NO_RANGE" if self is _NO_RANGE else (copy.copy, (_NO_RANGE,))
 
-    @never_compiled_alone
+    @finalizer
     def __del__(self) -> None:
         if self._scope is not None and self._scope.leave(False) and self._needs_end:
             _warn_unended(f"start({self._message!r})")

@@ -1,12 +1,14 @@
 """Asks about the code that is running: its variables, and whether backward called it."""
 
 import sys
-from collections.abc import Mapping
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
 from types import FrameType
-from typing import Any
 
 import torch
 
+from .. import _core
 from .tracing import never_compiled_alone
 
 
@@ -15,21 +17,28 @@ def in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
-class variables_of:
-    """Before Python 3.13, `f_locals` is a snapshot that the frame keeps, tensors and all."""
+class Variables:
+    """A frame's variables by name. Never use `f_locals`, which changes the program's locals()."""
 
-    __slots__ = ("_code", "_is_ours", "_variables")
+    __slots__ = ("_frame",)
 
     def __init__(self, frame: FrameType) -> None:
-        self._code, self._variables = frame.f_code, frame.f_locals
-        # With more than three references, the user's own locals() is that same dict.
-        self._is_ours = type(self._variables) is dict and sys.getrefcount(self._variables) <= 3
+        self._frame = frame
 
-    def __enter__(self) -> Mapping[str, Any]:
-        return self._variables
+    def __getitem__(self, name: str) -> object:
+        return _core.frame_variable(self._frame, name)
 
-    def __exit__(self, *error: object) -> None:
-        # A debugger would write the emptied snapshot back.
-        if self._is_ours and sys.gettrace() is None and sys.getprofile() is None:
-            for name in self._code.co_varnames + self._code.co_cellvars + self._code.co_freevars:
-                self._variables.pop(name, None)
+    def values(self) -> Iterator[object]:
+        code = self._frame.f_code
+        for name in code.co_varnames + code.co_cellvars + code.co_freevars:
+            with suppress(KeyError):
+                yield self[name]
+
+
+def running_methods() -> Iterator[tuple[FrameType, object]]:
+    """Each method on this thread's stack with its `self`, innermost first."""
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        code = frame.f_code
+        if code.co_argcount and code.co_varnames[0] == "self":
+            with suppress(KeyError):
+                yield frame, _core.frame_variable(frame, "self")

@@ -7,6 +7,7 @@ callbacks. The program's own code must never run under them.
 import functools
 import itertools
 import signal
+import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -66,13 +67,28 @@ class attempt:
         return _is_absorbed(error)
 
 
+def finalizer(function: Callable[Parameters, object]) -> Callable[Parameters, None]:
+    """For what runs as an object dies. It is left out once Python shuts down, which may have set
+    this package's globals to None by then, as it does where dill has kept its modules alive."""
+    is_finalizing = sys.is_finalizing
+
+    @functools.wraps(function)
+    @never_compiled_alone
+    def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> None:
+        if not is_finalizing():
+            function(*args, **kwargs)
+
+    return call
+
+
 def guarded(function: Callable[Parameters, Result]) -> Callable[Parameters, Result | None]:
     """The same for a function, which then returns None. Compiled code leaves it out altogether."""
+    is_traced, is_finalizing = is_tracing, sys.is_finalizing  # see `finalizer`
 
     @functools.wraps(function)
     @never_compiled_alone
     def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result | None:
-        if is_tracing():
+        if is_traced() or is_finalizing():
             return None
         try:
             return function(*args, **kwargs)

@@ -1,13 +1,10 @@
-"""Tells a profile what no range does: its format, the process's rank, and what each layer is.
+"""States the facts of _wire/facts.py: the format, the process's rank, and what each layer is."""
 
-torch_nvtx/report/_readers/facts.py reads these texts, and stored profiles hold them.
-"""
-
-import json
 import os
 
 from .. import _core
 from .._ranks import place
+from .._wire import facts
 from .patches import Patches
 from .session import session
 
@@ -17,8 +14,18 @@ _stated: dict[str, int] = {}
 
 def install(patches: Patches) -> None:
     patches.on_undo(_stated.clear)
-    _state("format 1")
+    state(facts.FORMAT)
     state_rank()
+
+
+def state(*texts: str) -> None:
+    if (sink := session.sink) is None:
+        return
+    for text in texts:
+        _stated.pop(text, None)
+        _stated[text] = os.getpid()
+        if sink is not _core.profiler_sink():
+            sink.state_fact(text)
 
 
 def state_rank() -> None:
@@ -26,36 +33,18 @@ def state_rank() -> None:
     sink, found = session.sink, place()
     if sink is None or found.rank is None:
         return
-    if _stated.get(text := f"rank {found.rank}") != os.getpid():
-        _state(text)
+    if _stated.get(text := facts.rank(found.rank)) != os.getpid():
+        state(text)
         sink.name_this_thread(text)
     if found.size is not None:
-        _state(f"ranks {found.size}")
+        state(facts.rank_count(found.size))
 
 
-def state_layer(name: str, class_name: str, parameters: int | None, source: str | None) -> None:
-    _state(f"class {class_name}: {name}")
-    _state(f"layer {json.dumps([name, parameters, source])}")
+def state_all(*more: str) -> None:
+    """torch.profiler keeps nothing from before it started, so it is told just before it stops.
 
-
-def state_flops(signature: str, flops: float) -> None:
-    _state(f"flops {flops:.0f}: {signature}")
-
-
-def state_memory_is_cut() -> None:
-    _state("memory is cut")
-
-
-def state_all() -> None:
-    """torch.profiler keeps nothing from before it started, so it is told just before it stops."""
+    `more` holds for this trace alone.
+    """
     state_rank()
-    for text in list(_stated):
+    for text in [*_stated, *more]:
         _core.profiler_sink().state_fact(text)
-
-
-def _state(text: str) -> None:
-    if (sink := session.sink) is not None:
-        _stated.pop(text, None)
-        _stated[text] = os.getpid()
-        if sink is not _core.profiler_sink():
-            sink.state_fact(text)

@@ -43,7 +43,7 @@ class Session:
         self._installers.append((install, needs_sink))
         self.install_once(install, needs_sink)
 
-    def add_costly(self, install: Installer) -> None:
+    def install_while_recording(self, install: Installer) -> None:
         """Until the session stops, run `install` whenever it resumes, and now if it records."""
         self._costly_installers.append(install)
         if self._costly is not None:
@@ -60,7 +60,7 @@ class Session:
             patches.on_undo(self._stop_recording)
             # Now and not at the first range, which may be in C++ or in a capture window.
             self.autograd = extension.start_or_warn()
-            self.add_costly(self._follow_layers)
+            self.install_while_recording(self._follow_layers)
             self.resume()
         for install, needs_sink in list(self._installers):
             self.install_once(install, needs_sink)

@@ -13,7 +13,7 @@ from torch import nn
 
 from .._layers import modules
 from .._layers.registry import registry
-from .._session.frames import variables_of
+from .._session.frames import running_methods
 from .events import Call, Tokens
 
 _TOKEN_ARGUMENTS = ("decoder_input_ids", "input_ids", "inputs_embeds")
@@ -87,15 +87,11 @@ def _tokens(model: str, args: Sequence[object], kwargs: Mapping[str, object]) ->
 def _method_and_site(module: nn.Module, model: str) -> tuple[str | None, Hashable]:
     """The model's outermost method that is running, and the way from it to this call."""
     method, sites = None, []
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        code = frame.f_code
-        if code.co_argcount and code.co_varnames[0] == "self":
-            with variables_of(frame) as variables:
-                caller = variables.get("self")
-            is_holder = modules.is_module(caller) and caller is not module
-            if is_holder and registry.model_of(caller)[0] == model:  # type: ignore[arg-type]
-                method = code.co_name
-                sites.append((code.co_name, frame.f_lasti))
+    for frame, caller in running_methods():
+        is_holder = modules.is_module(caller) and caller is not module
+        if is_holder and registry.model_of(caller)[0] == model:  # type: ignore[arg-type]
+            method = frame.f_code.co_name
+            sites.append((method, frame.f_lasti))
     return method, tuple(sites)
 
 

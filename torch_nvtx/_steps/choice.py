@@ -1,6 +1,8 @@
 """Which steps are recorded, and what the command is told of how far the script came."""
 
 import os
+import sys
+import threading
 from collections.abc import Callable
 
 from .. import _ranks
@@ -9,12 +11,15 @@ from .._session.patches import Patches
 from ..record._plan import JobStatus, Plan, Request
 from . import loop
 from .detector import Job
+from .limit import Limit
 from .loop import Schedule
 from .window import window
 
 
 class _ScheduleOfScript(Schedule):
     """The script's own choice. It lets the command say how far the script came, however it ends."""
+
+    is_marked = True  # the detector knows only later whether one of its steps is over
 
     def __init__(self, skip: int, count: int | None, choice: "StepChoice") -> None:
         super().__init__(skip, count)
@@ -27,6 +32,8 @@ class _ScheduleOfScript(Schedule):
     def finish_step(self, counts: bool = True) -> None:
         super().finish_step(counts)
         self._choice.save_status(self.done)
+        if self.is_marked and self._choice.limit.is_reached:
+            self._choice.limit.end()
 
 
 class _ScheduleOfCommand(_ScheduleOfScript):
@@ -35,6 +42,7 @@ class _ScheduleOfCommand(_ScheduleOfScript):
     def __init__(self, choice: "StepChoice", loop_name: str | None) -> None:
         super().__init__(choice.plan.skip or 0, choice.plan.count, choice)
         self._name = loop_name  # None for the steps that are found
+        self.is_marked = loop_name is not None
         self.is_over = choice.plan.on_demand or not choice.plan.chooses_steps
 
     def _follow_request(self, request: Request) -> None:
@@ -46,7 +54,7 @@ class _ScheduleOfCommand(_ScheduleOfScript):
             self.skip, self.count = request.first_step or self.done + 2, request.count
             self.uncounted, self.is_over = 0, False
             window.announce_to_peers()
-        self.is_over |= request.is_cancelled
+        self.is_over |= request.is_cancelled or request.number != status.request_number
 
     def open_window_if_due(self) -> None:
         if self._choice.has_ended:
@@ -82,6 +90,9 @@ class StepChoice:
         self.job = Job(trains=plan.step_on == "optimizer")
         self.status = JobStatus.of_this_process(plan)
         self.request = Request.of(plan) if plan.on_demand else None
+        self.limit = Limit(plan, Request.of(plan), self._has_steps, self._on_limit)
+        self.on_recording: Callable[[bool], object] = lambda is_on: None
+        self.on_limit: Callable[[], object] = lambda: None
         self.has_ended = False  # a loop that the script has marked may outlive a profile() block
         self._loops_made: dict[str, int] = {}  # by name
         self._schedules: dict[str, _ScheduleOfCommand] = {}
@@ -97,6 +108,21 @@ class StepChoice:
         patches.after_fork(self._after_fork)
         patches.replace(window, "on_open", self._on_window_open)
         patches.replace(window, "on_close", self._on_window_close)
+        patches.at_exit(self._on_exit)
+        self.limit.install(patches)
+
+    def _on_exit(self) -> None:
+        self.status.is_ending = True
+
+    def _has_steps(self) -> bool:
+        return bool(self.status.steps or self.status.model_calls or loop.name_of_innermost())
+
+    def _on_limit(self) -> None:
+        for schedule in filter(None, (self._found, *self._schedules.values())):
+            schedule.is_over = True
+        self.status.has_reached_limit = True
+        self.on_recording(False)
+        self.on_limit()
 
     def _after_fork(self) -> None:
         self.status = JobStatus()  # most children load data, and never need a file
@@ -106,6 +132,8 @@ class StepChoice:
         if self.status.pid != os.getpid():
             calls, self.status = self.status.model_calls, JobStatus.of_this_process(self.plan)
             self.status.model_calls, self.status.is_forked = calls, True
+        if not (self.plan.is_windowed or self.status.takes_part):
+            self.on_recording(True)
         self.status.takes_part = True
         self.status.local_size = self.plan.ranks_under_command(_ranks.place())
 
@@ -113,8 +141,15 @@ class StepChoice:
         self.before_window()
         self._take_part()
         self.status.windows_opened += 1
+        self.limit.start()
+        self.on_recording(True)
 
     def _on_window_close(self) -> None:
+        if self.plan.is_windowed:
+            self.limit.stop()
+            self.on_recording(False)
+        is_failing = sys.exc_info()[0] not in (None, StopIteration, GeneratorExit)
+        self.status.is_ending = is_failing or not threading.main_thread().is_alive()
         self.status.windows_closed += 1
         self.status.request_done = self.status.request_number
 
@@ -145,6 +180,8 @@ class StepChoice:
         if self.plan.may_pause:
             window.pause_outside()
         if not self.plan.chooses_steps:
+            if count is not None and self.plan.capture:
+                self.limit.lift()
             return _ScheduleOfScript(skip, count, self)
         if name not in self._schedules:
             self._schedules[name] = _ScheduleOfCommand(self, name)

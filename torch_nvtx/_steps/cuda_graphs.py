@@ -1,12 +1,14 @@
 """Lets a CUDA graph's replay stand for the calls, backward and optimizers that it captured."""
 
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from .._compiler.state import compiler
 from .._layers import call_hook
+from .._session import devices
 from .._session.guard import guarded
 from .._session.patches import AnyFunction, Patches
 from .._session.tracing import runs_eagerly
@@ -21,6 +23,7 @@ class CudaGraphs:
         self._capturing: list[events.Work] | None = None
         self._captured: weakref.WeakKeyDictionary[object, list[events.Work]]
         self._captured = weakref.WeakKeyDictionary()
+        self.on_replay: Callable[[], object] = lambda: None
 
     def note(self, work: events.Work) -> None:
         """A replay is one step, so it keeps the first call, and each other kind of work once."""
@@ -34,11 +37,13 @@ class CudaGraphs:
         window.start_recording()
         compiler.compilations += 1
         self._capturing = self._captured[graph] = []
+        devices.captures.add(id(graph))
 
     @guarded
     def _end_capture(self, graph: object) -> None:
         compiler.compilations += 1
         self._capturing = None
+        devices.captures.discard(id(graph))
 
     def _work_of(self, graph: object) -> list[events.Work]:
         """Nothing inside a module's call, where the replay is just how that module runs."""
@@ -50,6 +55,7 @@ class CudaGraphs:
             self._steps.before_uncountable_work()
         for work in self._work_of(graph)[:1]:
             self._steps.on(work)
+        self.on_replay()
 
     @guarded
     def _after_replay(self, graph: object) -> None:
@@ -75,6 +81,7 @@ class CudaGraphs:
 
             return make
 
+        patches.on_undo(devices.captures.clear)
         graph = torch.cuda.CUDAGraph
         patches.wrap(graph, "capture_begin", between(self._begin_capture, None))
         patches.wrap(graph, "capture_end", between(self._end_capture, None))

@@ -6,11 +6,12 @@ loses nothing. So the detector closes the range after the work that ended a step
 opens the next. If more of the same step follows, it marks the new range as joining the old one.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from . import events, verdicts
+from .._wire import verdicts
+from . import events
 from .events import Action, Backward, Call, Close, Mark, Optimizer, Work
 from .generation import DECODE, PREFILL, Generation
 
@@ -20,6 +21,9 @@ TRAIN, EVAL = "train", "eval"
 # calls may serve the training step that follows, as a teacher's do.
 _MOST_HELPER_CALLS = 2
 _MOST_FROZEN_CALLS = 16  # the same for a model that is never trained, such as an encoder of views
+# An optimizer may step once for each group, or a few times, on the gradients of one backward pass.
+_MOST_REPEATS = 8
+_MOST_BATCHES = 4096  # of the first step, while it is not known to be one
 
 
 @dataclass
@@ -49,13 +53,14 @@ class _Step:
     kind: str
     first: Call | None = None
     layers: set[Hashable] = field(default_factory=set)
-    optimizers: set[Hashable] = field(default_factory=set)
+    optimizers: Counter[Hashable] = field(default_factory=Counter)  # how often each has stepped
     helper_calls: Counter[str] = field(default_factory=Counter)
     has_grad: bool = False
     has_backward: bool = False
     is_running: bool = False  # work has begun and has not returned
     is_compiled: bool = False
     is_counted: bool = False
+    is_followed_by_data: bool = False
     last_work: Hashable = None
     closed_in: int | None = None  # the number of its last range, once that is closed
 
@@ -71,12 +76,12 @@ class _Step:
 class StepDetector:
     """The steps of one thread.
 
-    With `tiles`, each range opens as the last closes, so that steps add up to the loop's time. That
-    is wrong for a thread that serves requests, whose waits belong to no step.
+    If they are contiguous, each range opens as the last closes, so that steps add up to the loop's
+    time. That is wrong for a thread that serves requests, whose waits belong to no step.
     """
 
-    def __init__(self, job: Job, tiles: bool = True) -> None:
-        self._job, self._tiles = job, tiles
+    def __init__(self, job: Job, steps_are_contiguous: bool = True) -> None:
+        self._job, self._is_contiguous = job, steps_are_contiguous
         self._actions: list[Action] = []
         self._range, self._is_open = 0, False  # the number of the last range that was opened
         self._range_is_compiled = self._range_is_setup = False
@@ -85,6 +90,8 @@ class StepDetector:
         self._step: _Step | None = None
         self._paused: _Step | None = None  # a training step that an evaluation has interrupted
         self._evaluations: list[_Step] = []  # the last few, if nothing else came after them
+        # The last steps with a backward pass, while the job does not seem to train.
+        self._batches: deque[_Step] = deque(maxlen=_MOST_BATCHES)
         self._generations: dict[str, Generation] = {}
         self.awaits_ranges = False  # the step is over, but for ranges of the script's
 
@@ -92,6 +99,11 @@ class StepDetector:
     def is_between_steps(self) -> bool:
         step = self._step
         return step is not None and step.closed_in is not None and step.is_counted
+
+    @property
+    def batches(self) -> int:
+        """How many of the steps so far would be parts of one, if an optimizer stepped now."""
+        return len(self._batches)
 
     def on(self, event: events.Event) -> list[Action]:
         if isinstance(event, Work):
@@ -102,18 +114,23 @@ class StepDetector:
             self._end_step()
         elif isinstance(event, events.Data):
             self._on_data(event)
-        elif isinstance(event, events.Preparation) and (self._tiles or self._step is not None):
+        elif isinstance(event, events.Preparation) and (
+            self._is_contiguous or self._step is not None
+        ):
             self._open()
-        elif isinstance(event, events.Setup) and self._tiles:
+        elif isinstance(event, events.Setup) and self._is_contiguous:
             self._open()
             self._range_is_setup = True
         elif isinstance(event, events.Compiled):
             self._range_is_compiled = True
+        elif isinstance(event, events.Training):
+            self._join_batches()
         elif isinstance(event, events.Stop):
             self._end_step(opens_next=False)
             self._close_empty_range()
             self._step = self._paused = None
             self._evaluations.clear()
+            self._batches.clear()
         actions, self._actions = self._actions, []
         return actions
 
@@ -134,7 +151,9 @@ class StepDetector:
     def _starts_step(self, step: _Step, work: Work, phase: str | None) -> bool:
         job = self._job
         if isinstance(work, Optimizer):
-            return work.identity in step.optimizers or (job.trains and not step.is_training)
+            may_repeat = step.has_backward and not step.is_followed_by_data
+            most = max(_MOST_REPEATS, work.groups) if may_repeat else 1
+            return step.optimizers[work.identity] >= most or (job.trains and not step.is_training)
         if isinstance(work, Backward):
             has_no_model = bool(step.optimizers) and step.first is None
             return has_no_model or (job.trains and not step.is_training)
@@ -212,14 +231,18 @@ class StepDetector:
         elif isinstance(work, Backward):
             step.has_backward = step.has_grad = self._job.has_backward = True
             step.last_work = work
+            if not self._job.trains and not (self._batches and self._batches[-1] is step):
+                self._batches.append(step)
         else:
             if self._job.trains:
                 turns, number = self._job.turns, len({*self._job.turns.values()}) + 1
                 new = step.kind if step.optimizers or number == 1 else f"{TRAIN}#{number}"
                 kind = turns.setdefault(work.weights, new)
                 step.kind = step.kind if step.optimizers else kind
-            step.optimizers.add(work.identity)
-            step.last_work = Optimizer, work.weights
+            step.optimizers[work.identity] += 1
+            repeats = step.optimizers[work.identity]
+            self._job.is_irregular |= repeats > 1
+            step.last_work = (Optimizer, work.weights, repeats)
 
     def _on_done(self, done: events.Done) -> None:
         step = self._step
@@ -233,6 +256,8 @@ class StepDetector:
 
     def _on_data(self, data: events.Data) -> None:
         step = self._step
+        if step is not None:
+            step.is_followed_by_data = bool(step.optimizers)
         if step is not None and step.closed_in is None:
             if step.has_only_helpers:
                 step.kind = EVAL  # a helper ran, and no training followed
@@ -247,7 +272,7 @@ class StepDetector:
             and known.issuperset(self._range_sources)
         ):
             self._close_empty_range()  # training goes on, perhaps after a checkpoint was saved
-        if self._tiles or step is not None:  # another thread may do nothing but fetch data
+        if self._is_contiguous or step is not None:  # another thread may do nothing but fetch data
             self._open()
             self._range_sources.append(data.source)
 
@@ -255,6 +280,8 @@ class StepDetector:
 
     def _start_step(self, work: Work, kind: str) -> _Step:
         before, step = self._step, _Step(kind)
+        if before is not None and not before.has_backward:
+            self._batches.clear()
         if before is not None and before.is_training and not before.optimizers:
             self._interrupt_training(before, step, work)
         self._end_step(opens_next=False)
@@ -281,6 +308,16 @@ class StepDetector:
             self._evaluations.clear()
         self._step = step
         return step
+
+    def _join_batches(self) -> None:
+        """What looked like steps of a model that does not train were its first training step."""
+        self._end_step()
+        step = self._step = _Step(TRAIN, self._batches[0].first, has_grad=True, has_backward=True)
+        self._open()
+        self._actions.append(events.Start())
+        while self._batches:
+            self._join(self._batches.popleft())
+        step.last_work = Backward()
 
     def _interrupt_training(self, training: _Step, next_step: _Step, work: Work) -> None:
         if training.has_grad:
@@ -335,7 +372,7 @@ class StepDetector:
         if step.is_compiled:
             self._actions.append(Mark(verdicts.COMPILED))
         self._close(Close(counts, step.is_compiled))
-        if opens_next and self._tiles:
+        if opens_next and self._is_contiguous:
             self._open()
 
     # Ranges.

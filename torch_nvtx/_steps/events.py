@@ -39,6 +39,7 @@ class Optimizer:
 
     identity: Hashable
     weights: Hashable  # equal for an optimizer that is made again for the same weights
+    groups: int = 1  # of parameters
 
 
 @dataclass(frozen=True)
@@ -76,12 +77,17 @@ class Compiled:
 
 
 @dataclass(frozen=True)
+class Training:
+    """An optimizer from before the recording is about to step, so the job has trained all along."""
+
+
+@dataclass(frozen=True)
 class Stop:
     """The program ends, or steps are counted anew."""
 
 
 Work = Call | Backward | Optimizer
-Event = Work | Done | RangesClosed | Data | Setup | Preparation | Compiled | Stop
+Event = Work | Done | RangesClosed | Data | Setup | Preparation | Compiled | Training | Stop
 
 
 @dataclass(frozen=True)

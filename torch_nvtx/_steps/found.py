@@ -10,12 +10,12 @@ from .._compiler.state import compiler
 from .._session.frames import in_backward
 from .._session.guard import guarded
 from .._session.session import session
-from . import events, loop, verdicts
+from .._wire import scopes, verdicts
+from . import events, loop
 from .choice import StepChoice
 from .counter import STEPS_TO_LEARN, StepCounter
 from .detector import StepDetector
 from .loop import Schedule
-from .window import event as loop_event
 from .window import window
 
 _MOST_MODULES = 100
@@ -93,9 +93,9 @@ class FoundSteps:
             is_simple = not job.has_backward and not any(job.entry_points.values())
             return dict(self._modules) if is_simple and any(self._modules.values()) else None
         known = {
-            identity: job.ends_step[events.Optimizer, weights]
+            identity: job.ends_step[events.Optimizer, weights, 1]
             for identity, weights in self._optimizers.items()
-            if isinstance(identity, int) and (events.Optimizer, weights) in job.ends_step
+            if isinstance(identity, int) and (events.Optimizer, weights, 1) in job.ends_step
         }
         return known if known and len(known) == len(self._optimizers) else None
 
@@ -119,14 +119,19 @@ class FoundSteps:
         self.on(events.Done(self._is_in_range()))
 
     @guarded
-    def on_optimizer_made(self, is_in_loop: bool = False) -> None:
+    def on_optimizer_made(self, is_in_loop: bool = False, is_stepping: bool = False) -> None:
+        """Or one from before has turned out to be in use: in the loop, or just as it steps."""
         choice = self._choice
         self.counter.turn_off()
         if choice.job.trains or choice.plan.step_on is not None:
             return
+        detector = self._thread.detector
+        batches = detector.batches if is_stepping and detector is not None else 0
         if choice.status.model_calls or not is_in_loop:
-            self._count_anew()  # the calls so far were a dry run, and not inference
+            self._count_anew(batches)  # the calls so far were a dry run, and not inference
         choice.job.trains = True
+        if batches:
+            self.on(events.Training())
         choice.save_status(0)
         if choice.plan.chooses_steps and not (choice.plan.skip or is_in_loop):
             self.on(events.Setup())
@@ -162,10 +167,13 @@ class FoundSteps:
         if self._schedule is not None and self._schedule.is_over:
             window.release(self._schedule)
 
-    def _count_anew(self) -> None:
-        self._stop()
+    def _count_anew(self, batches: int) -> None:
+        """The last `batches` steps are kept, as parts of the first training step."""
+        if not batches:
+            self._stop()
         if (schedule := self._schedule) is not None:
-            self._had_dry_run = self._choice.plan.chooses_steps and schedule.done > schedule.skip
+            has_recorded = schedule.done - batches > schedule.skip
+            self._had_dry_run = self._choice.plan.chooses_steps and has_recorded
             self._choice.status.window_was_used_by_dry_run = self._has_closed_window
             schedule.done = schedule.uncounted = 0
             schedule.is_over = self._choice.plan.on_demand or not self._choice.plan.chooses_steps
@@ -183,7 +191,7 @@ class FoundSteps:
         if thread.detector is None:
             is_main = threading.current_thread() is threading.main_thread()
             self._can_be_counted &= is_main
-            thread.detector = StepDetector(self._choice.job, tiles=is_main)
+            thread.detector = StepDetector(self._choice.job, steps_are_contiguous=is_main)
             thread.compilations = self._compilations_before if is_main else compiler.compilations
         if thread.compilations != compiler.compilations:
             thread.compilations = compiler.compilations
@@ -201,7 +209,7 @@ class FoundSteps:
         if isinstance(action, events.Open):
             self._open(schedule)
         elif isinstance(action, events.Mark):
-            loop_event(action.text, action.distance).mark()
+            scopes.mark_verdict(action.text, action.distance)
         elif isinstance(action, events.Start):
             self._start(schedule)
         else:
@@ -214,12 +222,16 @@ class FoundSteps:
                 schedule.finish_step(counts=is_chosen and not action.is_compiled)
 
     def _start(self, schedule: Schedule) -> None:
+        if self._choice.limit.is_reached:
+            self._close(is_step=False)
+            self._choice.limit.end()
+            self._open(schedule)
         if not self._choice.plan.chooses_steps:
             return
         self._thread.is_chosen = schedule.skip <= schedule.done and not schedule.is_over
         if self._thread.is_chosen and self._had_dry_run:
             self._had_dry_run = False
-            loop_event(verdicts.DRY_RUN_OVER).mark()
+            scopes.mark_verdict(verdicts.DRY_RUN_OVER)
         # Only now is it sure that nothing more of the last chosen step follows.
         if schedule.is_over and window.is_held_by(schedule):
             self._close(is_step=False)
@@ -229,12 +241,12 @@ class FoundSteps:
 
     def _open(self, schedule: Schedule) -> None:
         schedule.open_window_if_due()
-        self._thread.range = loop_event("step", schedule.done)
+        self._thread.range = scopes.step("step", schedule.done)
         self._thread.range.enter(0)
 
     def _close(self, is_step: bool) -> None:
         if not is_step:
-            loop_event(verdicts.NO_STEP).mark()
+            scopes.mark_verdict(verdicts.NO_STEP)
         step, self._thread.range = self._thread.range, None
         if step is not None:
             step.leave(False)

@@ -16,11 +16,13 @@ from .._session.frames import in_backward
 from .._session.guard import guarded
 from .._session.patches import Patches
 from .._session.tracing import never_compiled_alone
+from .._wire import scopes
 from . import calls, events
 from .cuda_graphs import CudaGraphs
 from .found import FoundSteps
 from .loop import LoopRange
-from .window import DOMAIN, event
+from .turns import Turns, groups_of
+from .window import window
 
 # All the optimizers that hooks step during one backward pass count as this one.
 _IN_BACKWARD = events.Optimizer("in backward", "in backward")
@@ -41,20 +43,14 @@ class _Thread(threading.local):
     has_gradients = False  # a backward pass has run since the last optimizer did
 
 
-def first_weights(optimizer: object) -> int:
-    """The id of its first parameter, or its own if it has none."""
-    groups = object.__getattribute__(optimizer, "__dict__").get("param_groups")
-    if type(groups) is list and groups and type(groups[0]) is dict and groups[0].get("params"):
-        return id(groups[0]["params"][0])
-    return id(optimizer)
-
-
 def _describe_wait(loader_or_iterator: object) -> events.Data:
     attributes = object.__getattribute__(loader_or_iterator, "__dict__")
     return events.Data(id(attributes.get("_dataset", attributes.get("dataset"))))
 
 
 class Observer(Protocol):
+    def after_window_opens(self) -> None: ...
+    def before_replay(self) -> None: ...
     def before_call(self, model: nn.Module) -> None: ...
     def after_backward(self) -> None: ...
     def after_optimizer(self, optimizer: object) -> None: ...
@@ -64,7 +60,9 @@ class Hooks:
     def __init__(self, steps: FoundSteps, graphs: CudaGraphs, patches: Patches) -> None:
         self._steps, self._graphs, self._patches = steps, graphs, patches
         self._thread = _Thread()
-        self.observer: Observer | None = None
+        self._observer: Observer | None = None
+        self.turns = Turns()
+        self._in_backward = scopes.part("optimizer")
         self.counter = steps.counter
         self.counter.on_change = self._watch_calls
         self._has_stepped_in_backward = False  # on a GPU, that happens on another thread
@@ -72,6 +70,10 @@ class Hooks:
         # A notebook may hold optimizers that have nothing to do with what runs now.
         self.weights_of_earlier_optimizers: set[int] = set()
         self._models_with_no_optimizer: set[str] = set()
+
+    def observe(self, observer: Observer) -> None:
+        self._observer, self._graphs.on_replay = observer, observer.before_replay
+        self._patches.replace(window, "after_open", observer.after_window_opens)
 
     def _look_for_optimizer(self, module: nn.Module, call: events.Call) -> None:
         """The job trains if a model that one of those holds is called as for training."""
@@ -82,10 +84,10 @@ class Hooks:
         else:
             self._note_training()
 
-    def _note_training(self) -> None:
+    def _note_training(self, is_stepping: bool = False) -> None:
         if self.weights_of_earlier_optimizers:
             self.weights_of_earlier_optimizers.clear()
-            self._steps.on_optimizer_made(is_in_loop=True)
+            self._steps.on_optimizer_made(is_in_loop=True, is_stepping=is_stepping)
 
     def _is_off(self) -> bool:
         return self._patches.is_undone or in_backward()
@@ -129,8 +131,8 @@ class Hooks:
             if self.weights_of_earlier_optimizers:
                 self._look_for_optimizer(module, call)
             self._begin(call)
-            if self.observer is not None:
-                self.observer.before_call(module)
+            if self._observer is not None:
+                self._observer.before_call(module)
 
     @guarded
     def begin_range(self, name: str, args: Sequence[object]) -> LoopRange | None:
@@ -165,8 +167,8 @@ class Hooks:
         if backward is None:
             return
         backward.close()
-        if self.observer is not None:
-            self.observer.after_backward()
+        if self._observer is not None:
+            self._observer.after_backward()
         thread = self._thread
         thread.has_gradients = True
         if has_returned:
@@ -185,15 +187,14 @@ class Hooks:
             return None
         if in_backward():
             self._has_stepped_in_backward = True
-            event("optimizer").push()  # and not enter(), which would take it for a recompute
+            self._in_backward.enter(0)
             thread.stepping = _Stepping(_IN_BACKWARD, None)
             return thread.stepping
-        work, range_ = (
-            events.Optimizer(id(optimizer), first_weights(optimizer)),
-            LoopRange("optimizer"),
-        )
-        self._note_training()
         has_closure = callable(closure) and not modules.is_module(closure)
+        turn = self.turns.of(optimizer, is_first_in_step=thread.has_gradients or has_closure)
+        work = events.Optimizer(id(optimizer), turn, len(groups_of(optimizer)))
+        range_ = LoopRange("optimizer")
+        self._note_training(is_stepping=True)
         if has_closure:  # its calls of the model come first, and tell which step this is
             self._steps.on(events.Preparation())
         else:
@@ -211,11 +212,11 @@ class Hooks:
             return
         self._thread.stepping, self._thread.has_gradients = None, False
         if stepping.range is None:
-            _core.pop(DOMAIN)
+            self._in_backward.leave(False)
             return
         stepping.range.close()
-        if self.observer is not None:
-            self.observer.after_optimizer(optimizer)
+        if self._observer is not None:
+            self._observer.after_optimizer(optimizer)
         if stepping.has_closure:
             self.closure_runs_backward[stepping.optimizer.identity] = stepping.has_run_backward
         if has_returned:

@@ -7,8 +7,8 @@ from typing import Protocol
 from .. import _core
 from .._session.patches import Patches
 from .._session.tracing import never_compiled_alone
-from . import verdicts
-from .window import event, window
+from .._wire import scopes, verdicts
+from .window import window
 
 
 class Schedule:
@@ -80,7 +80,7 @@ class LoopRange:
 
     @never_compiled_alone
     def __init__(self, name: str) -> None:
-        self._name, self._scope = name, event(name)
+        self._name, self._scope = name, scopes.part(name)
 
     @never_compiled_alone
     def open(self) -> "LoopRange":
@@ -114,7 +114,7 @@ class Loop:
     def begin_step(self) -> None:
         self.schedule.open_window_if_due()
         self.index, self.began = self.schedule.done, next(_order)
-        self._step = event(self.name, self.index)
+        self._step = scopes.step(self.name, self.index)
         self._step.enter(0)
 
     def end_step(self, verdict: str | None = None) -> None:
@@ -122,7 +122,7 @@ class Loop:
         if step is None:
             return
         if (verdict := verdicts.NO_STEP if self.schedule.is_skipping() else verdict) is not None:
-            event(verdict).mark()
+            scopes.mark_verdict(verdict)
         step.leave(False)
         self.schedule.finish_step()
         if self.schedule.is_over:

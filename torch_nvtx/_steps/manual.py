@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Generic, TypeVar
 
 from .. import _arguments
+from .._session.guard import finalizer
 from .._session.tracing import is_tracing, never_compiled_alone
-from . import verdicts
+from .._wire import verdicts
 from .loop import Loop, LoopRange, schedule_for_script, script_may_capture
 from .window import window
 
@@ -53,7 +54,7 @@ class _LoopOwner:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    @never_compiled_alone
+    @finalizer
     def __del__(self) -> None:
         self.close()
 
@@ -113,7 +114,7 @@ class _Iterator(Generic[Item]):
         self._end_step(verdicts.INTERRUPTED)
         self._items, self._owner = iter(()), None
 
-    __del__ = close
+    __del__ = finalizer(close)
 
     def _end_step(self, verdict: str | None) -> None:
         index, self._index = self._index, None

@@ -4,6 +4,8 @@ import functools
 import gc
 import inspect
 import operator
+import sys
+import traceback
 import types
 import weakref
 from collections.abc import Callable, Iterator
@@ -12,11 +14,13 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from .._session.frames import Variables
 from .._session.guard import guarded
 from .._session.patches import AnyFunction, Patches
 from .._session.tracing import runs_eagerly
 from .found import FoundSteps
-from .hooks import Hooks, first_weights
+from .hooks import Hooks
+from .turns import first_weights
 
 
 @runs_eagerly
@@ -84,7 +88,24 @@ def _used_classes(base: type = Optimizer) -> Iterator[type]:
 def existing() -> list[Optimizer]:
     """Nothing lists them, but each refers to its class. This takes a pass over the heap."""
     kinds = set(_used_classes())
-    return [each for each in gc.get_referrers(*kinds) if type(each) in kinds] if kinds else []
+    found = gc.get_referrers(*kinds) if kinds else []
+    # A class's __mro__ refers to it too. If that is not found, gc.freeze() has hidden it.
+    if not {id(kind.__mro__) for kind in kinds} <= set(map(id, found)):
+        found = _reachable_objects()
+    return [each for each in found if issubclass(type(each), Optimizer) and type(each) in kinds]
+
+
+def _reachable_objects() -> list[object]:
+    """Frozen ones too, which the garbage collector does not list."""
+    stacks = map(traceback.walk_stack, sys._current_frames().values())
+    variables = [each for stack in stacks for f, _ in stack for each in Variables(f).values()]
+    seen: dict[int, object] = {}
+    layer = [sys.modules, *variables, *gc.get_objects()]
+    while layer:
+        new = {id(each): each for each in filter(gc.is_tracked, layer) if id(each) not in seen}
+        seen |= new
+        layer = gc.get_referents(*new.values())
+    return list(seen.values())
 
 
 def _wrap_own_step(optimizer: Optimizer, hooks: Hooks, patches: Patches) -> None:
@@ -121,16 +142,17 @@ def install(hooks: Hooks, steps: FoundSteps, patches: Patches) -> None:
             ours.add(vars(owner)["step"])
 
     @guarded
-    def on_optimizer_made(kind: type) -> None:
+    def on_optimizer_made(optimizer: Optimizer) -> None:
         if not patches.is_undone:
-            wrap_class(kind)
+            wrap_class(type(optimizer))
+            hooks.turns.on_made(optimizer)
             steps.on_optimizer_made()
 
     def noting_optimizers(original: AnyFunction) -> AnyFunction:
         @runs_eagerly
         def patch_step_function(self: Optimizer) -> None:
             original(self)
-            on_optimizer_made(type(self))
+            on_optimizer_made(self)
 
         return patch_step_function
 

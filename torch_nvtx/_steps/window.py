@@ -9,50 +9,17 @@ from typing import Protocol
 import torch
 
 from .. import _core, _ranks
-from .._errors import warn_without_raising
-from .._session import metadata
+from .._session import devices, metadata
 from .._session.guard import guarded
 from .._session.patches import Patches
 from .._session.session import session
-from . import verdicts
+from .._wire import scopes, verdicts
 from .peers import Peers
-
-DOMAIN = "torch_nvtx"
 
 # How long a rank waits for ranks that have not reached their loop, and may never.
 _GRACE_SECONDS = 10.0
 
 UNDER_NSYS = "NSYS_PROFILING_SESSION_ID" in os.environ
-
-
-def event(message: str, index: int | None = None) -> _core.Scope:
-    return _core.Scope(message, DOMAIN, payload=index)
-
-
-def _devices_in_use() -> list[int]:
-    """A call on any other device would make a context there."""
-    devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    return [device for device in devices if torch._C._cuda_hasPrimaryContext(device)]  # type: ignore[attr-defined]
-
-
-def _on_device(device: int, action: Callable[[], None]) -> None:
-    try:
-        with torch.cuda.device(device):
-            if not torch.cuda.is_current_stream_capturing():  # waiting would spoil a graph
-                action()
-    except RuntimeError as error:
-        warn_without_raising(
-            "cuda", f"the capture window may be inexact, because CUDA reported: {error}"
-        )
-
-
-def _wait_for_gpus() -> None:
-    for device in _devices_in_use():
-        event("window wait").push()  # so that a report does not take it for the program's
-        try:
-            _on_device(device, torch.cuda.synchronize)
-        finally:
-            _core.pop(DOMAIN)
 
 
 class Recorder(Protocol):
@@ -65,11 +32,14 @@ class Recorder(Protocol):
 class _Window:
     """One per process. It is open while anything holds it."""
 
+    _is_over: bool  # the recording has reached its limit
+
     def __init__(self) -> None:
         self.reset()
         # Whether nsys waits for the range `recording`, and not for `capture`.
         self.has_recording_range = False
         self.on_open: Callable[[], None] = lambda: None
+        self.after_open: Callable[[], None] = lambda: None
         self.on_close: Callable[[], None] = lambda: None
         self._recorder: Recorder | None = None  # under NVTX, the tool itself follows the window
         self._records_everything = False
@@ -83,16 +53,26 @@ class _Window:
     def install(self, patches: Patches) -> None:
         patches.on_undo(self.reset)
         patches.after_fork(self._after_fork)
+        patches.at_exit(self._wait_at_exit)
         patches.at_exit(self.release_all)
         patches.on_undo(self.release_all)
 
+    @guarded
+    def _wait_at_exit(self) -> None:
+        """For nsys, where it records with no window."""
+        if UNDER_NSYS and session.is_recording:
+            devices.wait()
+
     def _after_fork(self) -> None:
         """The parent's window is not the child's to close, and may open without its knowing."""
+        is_over = self._is_over
         self.reset()
-        _core.pause_layers(False)
+        self._is_over = is_over
+        _core.pause_layers(is_over)
 
     def reset(self) -> None:
         self._pauses_outside = False
+        self._is_over = False
         self._lock = threading.RLock()
         self._holders: set[object] = set()
         self._range_ids: list[int] = []
@@ -112,7 +92,7 @@ class _Window:
     def expect_steps(self) -> None:
         self.announce_to_peers()
         # Not sooner: asking for the GPU's activity starts its driver.
-        if self._recorder is not None and self._records_everything:
+        if self._recorder is not None and self._records_everything and not self._is_over:
             self._recorder.start()
 
     @guarded
@@ -129,33 +109,34 @@ class _Window:
     @guarded
     def hold(self, holder: object) -> None:
         """Call it at every step: CUDA may come into use after the window has opened."""
-        if not session.is_running:
+        if not session.is_running or self._is_over:
             return
         with self._lock:
             if not self._holders:
                 self.announce_to_peers()
                 metadata.state_rank()
-                _wait_for_gpus()
+                devices.wait()
                 session.resume()
                 self.on_open()
                 if self._recorder is not None:
                     self._recorder.start()
-            if self._device is None and (devices := _devices_in_use()):
-                self._device = devices[0]
-                _on_device(self._device, torch.cuda.profiler.start)
+            if self._device is None and (in_use := devices.in_use()):
+                self._device = in_use[0]
+                devices.run_on(self._device, torch.cuda.profiler.start)
             if not self._holders:
                 # Not pushed, so that any thread can end it and no other range's end disturbs it.
                 self.start_recording()
-                self._range_ids.insert(0, event("capture").start())
+                self._range_ids.insert(0, scopes.window().start())
+                self.after_open()
             self._holders.add(holder)
 
     def start_recording(self) -> None:
         """Have nsys record from now until the window ends, though that has not begun."""
         with self._lock:
-            if self.has_recording_range and not self._is_recording:
+            if self.has_recording_range and not (self._is_recording or self._is_over):
                 self._is_recording = True
                 session.resume()
-                self._range_ids.append(event("recording").start())
+                self._range_ids.append(scopes.recording().start())
 
     def is_held_by(self, holder: object) -> bool:
         return holder in self._holders
@@ -172,8 +153,17 @@ class _Window:
         for holder in list(self._holders):
             self.release(holder)
 
+    def end_for_good(self) -> None:
+        """Close it, and never open it again."""
+        with self._lock:
+            self._is_over = self._pauses_outside = True
+            self.release_all()
+            session.pause()
+            if self._recorder is not None:
+                self._recorder.stop()
+
     def _close(self) -> None:
-        _wait_for_gpus()
+        devices.wait()
         range_ids, device, peers = self._range_ids, self._device, self._peers
         self._range_ids, self._device = [], None
         if self._pauses_outside:
@@ -189,7 +179,7 @@ class _Window:
         self.on_close()
         # The first end stops nsys for every rank. Waiting here could block a rank that needs this
         # one, so a thread waits. If the process exits first, the last rank ends the capture.
-        event(verdicts.CAPTURE_END).mark()
+        scopes.mark_verdict(verdicts.CAPTURE_END)
         waiter = threading.Thread(target=_end_last, args=(peers, range_ids, device), daemon=True)
         if threading.main_thread().is_alive():  # no thread can start during shutdown
             waiter.start()
@@ -199,7 +189,7 @@ def _end(range_ids: list[int], device: int | None) -> None:
     for range_id in range_ids:
         _core.end(range_id)
     if device is not None:
-        _on_device(device, torch.cuda.profiler.stop)
+        devices.run_on(device, torch.cuda.profiler.stop)
 
 
 @guarded

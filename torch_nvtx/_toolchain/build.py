@@ -3,8 +3,6 @@
 LibTorch's autograd has no stable ABI, so a wheel cannot hold this part.
 """
 
-import errno
-import fcntl
 import functools
 import hashlib
 import os
@@ -17,7 +15,7 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -28,13 +26,14 @@ _PACKAGE = Path(__file__).parents[1]
 _SOURCES = (
     "include/torch_nvtx/range.h",
     "autograd/*",
-    "nvtx/annotation.h",
     "nvtx/api.h",
     "nvtx/fork_safe_mutex.h",
     "nvtx/per_thread.h",
     "python/autograd_module.cpp",
+    "wire/*",
 )
 _LIBRARIES = ["-lc10", "-ltorch_cpu", "-ltorch_python"]
+_MOST_SECONDS_TO_WAIT = 900
 _FINGERPRINT_BYTES = 1 << 20
 
 # Parsing torch's headers takes most of the time, so the sources compile as two units.
@@ -47,7 +46,13 @@ _UNITS = (
         "autograd/memory",
         "autograd/signatures",
     ),
-    ("autograd/operators", "autograd/collectives", "autograd/profiler", "python/autograd_module"),
+    (
+        "autograd/operators",
+        "autograd/collectives",
+        "autograd/annotation_log",
+        "autograd/profiler",
+        "python/autograd_module",
+    ),
 )
 
 
@@ -172,14 +177,12 @@ def _build_once(library: Path) -> None:
 @contextmanager
 def _exclusive(folder: Path) -> Iterator[None]:
     """Let one process build while the others wait. The kernel frees a killed process's lock."""
-    with (folder / "lock").open("w") as lock:
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX)
-        except OSError as error:
-            # Some cluster file systems have no locks. Each rank then builds, which is safe.
-            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
-                raise
-        else:
+    from filelock import FileLock  # slow to import, and most runs find the library built
+
+    with ExitStack() as undo:
+        # Some cluster file systems have no locks, or stale ones. Each rank then builds, safely.
+        with suppress(NotImplementedError, OSError):
+            undo.enter_context(FileLock(folder / "lock", _MOST_SECONDS_TO_WAIT))
             for left_by_a_killed_build in folder.glob("building-*"):
                 shutil.rmtree(left_by_a_killed_build, ignore_errors=True)
         yield

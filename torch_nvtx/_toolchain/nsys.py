@@ -1,7 +1,9 @@
 """Finds Nsight Systems, and has it export its reports."""
 
+import functools
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -12,6 +14,7 @@ from .._errors import Error
 from . import cache
 
 HOW_TO_INSTALL_NSYS = "Install Nsight Systems, and put nsys on PATH or name it in TORCH_NVTX_NSYS."
+_OLDEST_YEAR = 2023  # nothing older has been tried
 
 
 def find_nsys() -> str | None:
@@ -39,8 +42,34 @@ def run_nsys(nsys: str, *arguments: str) -> subprocess.CompletedProcess[str]:
         raise Error(f"{nsys} does not run: {error.strerror}. {HOW_TO_INSTALL_NSYS}") from error
 
 
+@functools.cache
+def version_of(nsys: str) -> str | None:
+    found = re.search(r"version (\d{4}\.\d+\.\d+)", run_nsys(nsys, "--version").stdout)
+    return found[1] if found else None
+
+
+def _why_too_old(nsys: str) -> str | None:
+    if (version := version_of(nsys)) is not None and int(version[:4]) < _OLDEST_YEAR:
+        return f"it is version {version}, and {_OLDEST_YEAR}.1 or newer is needed"
+    return None
+
+
+def check_version(nsys: str) -> None:
+    if (fault := _why_too_old(nsys)) is not None:
+        raise Error(f"{nsys} cannot be used, because {fault}. Upgrade it, or pass --backend torch.")
+
+
+@functools.cache
+def options_of(nsys: str, command: str) -> frozenset[str]:
+    """The names in its help, both short and long."""
+    lines = re.findall(r"^\t(?:(-\w), )?(--[\w-]+)", run_nsys(nsys, command, "--help").stdout, re.M)
+    return frozenset(name for names in lines for name in names if name)
+
+
 def why_it_writes_no_report(nsys: str) -> str | None:
     """Try it, since its importer may be missing or may lack a library. A success is remembered."""
+    if (fault := _why_too_old(nsys)) is not None:
+        return fault
     found = Path(nsys).resolve()
     key = hashlib.sha256(repr((found, found.stat().st_size)).encode()).hexdigest()[:16]
     works = cache.library_path(f"nsys-{key}").with_name("works")

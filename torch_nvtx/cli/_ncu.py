@@ -12,21 +12,26 @@ from pathlib import Path
 from .._errors import Error
 from .._files import set_aside
 from .._toolchain import build
+from .._wire import LOOP_DOMAIN, PHASE_DOMAINS
 from ..record._backends import Launch
 from ..record._plan import JobStatus, Plan
 from ..record._run import run as run_command
 from ._output import say, whole_number
 from ._profile import checked_command
 
-_DOMAINS = {"forward": "Forward", "recompute": "Recompute", "backward": "Gradient"}
 _SUFFIX = ".ncu-rep"
+# ncu runs each kernel many times, and a collective would wait for ever for the other ranks. So it
+# leaves out what torch.distributed launches, and the kernels of libraries that go round that.
+_COLLECTIVES = f"{LOOP_DOMAIN}@communication/"
+_LIBRARIES = "nccl|rccl|nvshmem|cross_device_reduce|multimem|_shot_all|userbuffers|deep_ep"
+_NAME_FILTER = "--kernel-name-base", "demangled", "--kernel-name", f"regex:^(?!.*({_LIBRARIES}))"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s LAYER [options] -- COMMAND..."
     add = parser.add_argument
     add("layer", metavar="LAYER", help="its whole name, as in ResNet.layer1.0.conv1")
-    add("--phase", choices=_DOMAINS, default="forward", help="default: forward")
+    add("--phase", choices=PHASE_DOMAINS, default="forward", help="default: forward")
     add("--skip", type=whole_number(0), default=3, metavar="N", help="warm-up steps (default: 3)")
     add("-o", "--output", type=Path, metavar="PATH", help="default: profiles/LAYER-PHASE.ncu-rep")
     add("-f", "--force", action="store_true", help="overwrite an earlier report at that path")
@@ -42,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def range_filter(layer: str, phase: str) -> str:
     """The slash asks for a push/pop range anywhere on the stack. Without it, nothing matches."""
-    return "{}@{}/".format(_DOMAINS[phase], re.sub(r"[@,\[\]/*+]", r"\\\g<0>", layer))
+    return "{}@{}/".format(PHASE_DOMAINS[phase], re.sub(r"[@,\[\]/*+]", r"\\\g<0>", layer))
 
 
 def _program() -> str:
@@ -68,8 +73,11 @@ def _launch(options: argparse.Namespace, path: Path) -> Launch:
         more = [flag for text in options.ncu for flag in shlex.split(text)]
     except ValueError as error:
         raise Error(f"--ncu: {error}") from error
+    has_names = any(flag.startswith(("-k", "--kernel-name", "--kernel-id")) for flag in more)
     flags = [
         *("--nvtx", "--nvtx-include", range_filter(options.layer, options.phase)),
+        *("--nvtx-exclude", _COLLECTIVES),
+        *(() if has_names else _NAME_FILTER),
         *("--profile-from-start", "off", "--target-processes", "all"),  # the window starts it
         *("--export", str(path).replace("%", "%%")),
     ]

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from .._errors import EmptyProfile, Error
+from ..record._allowance import MOST_EVENTS
 from ..record._plan import JobStatus, Plan
 from ..report._text import counted
 from . import _output
@@ -55,6 +56,16 @@ def check_imported(path: Path, began: float) -> None:
         )
 
 
+def say_limit_is_reached(plan: Plan) -> None:
+    if plan.chooses_count:
+        say("the recording has ended, with half of the disk's free space used. The job runs on.")
+    else:
+        say(
+            f"the recording has ended at its limit: {MOST_EVENTS:,} ranges, or a tenth of the "
+            "disk's free space. The job runs on. For every step, pass --steps all."
+        )
+
+
 def say_where(path: Path) -> None:
     say(f"the profile is in {path}. See more with `torch-nvtx report {shlex.quote(str(path))}`.")
 
@@ -92,7 +103,11 @@ def present(
             "these steps are calls of the model from before the script made its optimizer, and "
             "nsys records only one window. For training steps, pass --step-on optimizer."
         )
-    elif plan.count is not None and report.steps < plan.count:
+    elif (
+        plan.count is not None
+        and report.steps < plan.count
+        and not (status and status.has_reached_limit)
+    ):
         say(f"{report.steps} of {plan.count} steps were recorded: {shortfall}")
     if status is not None and status.is_forked and not report.steps:
         say(shortfall)

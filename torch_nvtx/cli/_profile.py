@@ -5,37 +5,34 @@ import os
 import shlex
 import shutil
 import tempfile
-import threading
-import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 
 from .. import _core, _ranks
 from .._errors import Error
-from .._files import set_aside
 from .._toolchain import build
 from .._toolchain.nsys import HOW_TO_INSTALL_NSYS, find_nsys, why_it_writes_no_report
-from ..record import _triggers
-from ..record._backends import Backend, Nsys, Recorder, TorchProfiler, has_gpu
-from ..record._job import Job
-from ..record._plan import JobStatus, Plan
-from ..record._run import run as run_command
-from ..report._text import counted
-from . import _destination, _outcome, _output
+from ..record._backends import Backend, Recorder, TorchProfiler, has_gpu
+from ..record._nsys import Nsys
+from ..record._plan import Plan
+from . import _destination, _output
 from ._output import say, whole_number
+from ._recording import Recording
 
-# A job that ends this soon after its window gets its table after its own last words.
-_SECONDS_TO_FINISH = 2.0
-_TRIGGERED_STEPS = 3
+
+def _step_count(text: str) -> int | str:
+    return text if text == "all" else whole_number(1)(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- COMMAND..."
     add = parser.add_argument_group("steps").add_argument
     add("--skip", type=whole_number(0), metavar="N", help="let N steps run before recording")
-    add("--steps", type=whole_number(1), metavar="N", help="record N steps (default: the rest)")
+    add(
+        "--steps",
+        type=_step_count,
+        metavar="N|all",
+        help="record N steps (default: the rest, up to a million ranges)",
+    )
     add(
         "--step-on",
         choices=("optimizer", "call"),
@@ -99,12 +96,13 @@ def checked_command(words: list[str]) -> list[str]:
 
 
 def _check_steps(options: argparse.Namespace) -> None:
-    if options.stop and options.steps is None and not options.capture:
+    if options.stop and options.steps in (None, "all") and not options.capture:
         raise Error("--stop needs a window that ends. Add --steps N, or --capture.")
     given = {
         "--skip": options.skip is not None,
         "--capture": options.capture,
         "--stop": options.stop,
+        "--steps all": options.steps == "all",
     }
     if options.on_demand and (flag := next((flag for flag in given if given[flag]), None)):
         raise Error(f"--on-demand leaves the window to `torch-nvtx trigger`, so it takes no {flag}")
@@ -141,12 +139,11 @@ def _why_no_extension() -> str | None:
 
 
 def _plan(options: argparse.Namespace, backend: Backend, path: Path, scratch: Path) -> Plan:
-    is_windowed = (
-        options.capture or options.on_demand or (options.skip, options.steps) != (None, None)
-    )
+    count = None if options.steps == "all" else options.steps
+    is_windowed = options.capture or options.on_demand or (options.skip, count) != (None, None)
     return Plan(
         str(scratch),
-        *(options.skip, options.steps, options.step_on),
+        *(options.skip, count, options.step_on),
         *(options.include, options.exclude, options.max_depth),
         *(options.shapes or options.flops, options.ops, options.flops, options.memory),
         records_graph_captures=backend.traces_graph_nodes and not options.on_demand,
@@ -156,95 +153,10 @@ def _plan(options: argparse.Namespace, backend: Backend, path: Path, scratch: Pa
         may_pause=is_windowed and backend.follows_window,
         chooses_ranks=bool(options.ranks),
         launcher=_ranks.launched_place().launcher,
+        wants_all=options.steps == "all",
+        folders=[os.fspath(folder.absolute()) for folder in backend.folders_used(path)],
+        bytes_per_event=backend.bytes_per_event,
     )
-
-
-class _Run:
-    """One run of the command."""
-
-    def __init__(
-        self, options: argparse.Namespace, backend: Backend, path: Path, scratch: Path
-    ) -> None:
-        self._options, self._backend, self._path, self._scratch = options, backend, path, scratch
-        self._plan = _plan(options, backend, path, scratch)
-        self._job = Job(backend, self._plan, path, scratch)
-        self._was_stopped = False
-        self._windows_shown: int | None = None  # how many had opened when the table was printed
-
-    def _windows_opened(self) -> int:
-        return sum(status.windows_opened for status in JobStatus.of_all(self._plan))
-
-    def _after_first_window(self) -> None:
-        with suppress(Error, OSError):  # then it is tried again, and explained, at the job's end
-            self._job.wait_for_first_window()
-            if self._options.stop:
-                self._was_stopped = True
-                try:
-                    self._job.wait_for_profile()
-                finally:
-                    self._job.end()
-                return
-            self._job.sleep(_SECONDS_TO_FINISH)
-            self._job.wait_for_profile()
-            windows = self._windows_opened()
-            _outcome.present(self._options, self._plan, self._path, True, 0)
-            self._windows_shown = windows
-
-    def _companion(self, undo: ExitStack) -> Callable[[], None]:
-        """What another thread does while the command runs."""
-        if not self._plan.on_demand:
-            return self._after_first_window if self._plan.is_windowed else lambda: None
-        if earlier := self._backend.windows_of(self._path):
-            raise Error(f"{earlier[0]} holds a window of an earlier run. Choose another name.")
-        server = undo.enter_context(_triggers.listening(self._scratch))
-        say(f"nothing is recorded until you run `torch-nvtx trigger {os.getpid()}`")
-        return partial(_triggers.serve, server, self._job, self._plan.count or _TRIGGERED_STEPS)
-
-    def _record(self) -> tuple[int, bool]:
-        """Return the command's exit code, and whether it left a profile."""
-        backend, path = self._backend, self._path
-        launch = backend.launch(self._options.command, path, self._plan, self._scratch)
-        if self._options.ranks:
-            launch.environment[_ranks.CHOICE_VARIABLE] = ",".join(map(str, self._options.ranks))
-        with ExitStack() as undo:
-            undo.enter_context(set_aside(lambda: backend.files_in(path)))
-            say(f"profiling with {backend.title}")
-            companion = threading.Thread(target=self._companion(undo))
-
-            def on_start(pid: int) -> None:
-                self._job.pid = pid
-                companion.start()
-                undo.callback(companion.join)
-                undo.callback(self._job.ended.set)
-
-            code = run_command(launch, self._plan, on_start)
-            return 0 if self._was_stopped else code, bool(backend.files_in(path))
-
-    def _present(self, code: int, is_recorded: bool, began: float) -> None:
-        if self._plan.on_demand:
-            say(
-                f"{counted(len(self._backend.windows_of(self._path)), 'window')} had been asked for"
-            )
-        elif self._windows_shown is None or (
-            self._windows_shown != self._windows_opened() and not isinstance(self._backend, Nsys)
-        ):
-            if not is_recorded:
-                _outcome.check_imported(self._path, began)
-            _outcome.present(self._options, self._plan, self._path, is_recorded, code)
-
-    def to_the_end(self) -> int:
-        began = time.time()
-        try:
-            code, is_recorded = self._record()
-        except OSError as error:
-            raise Error(f"{error.filename}: {error.strerror}") from error
-        try:
-            self._present(code, is_recorded, began)
-        except Error as error:
-            if code == 0:
-                raise
-            say(str(error))
-        return code
 
 
 def run(options: argparse.Namespace) -> int:
@@ -261,7 +173,8 @@ def run(options: argparse.Namespace) -> int:
         _destination.reserved(options.output, backend, options.force) as path,
         tempfile.TemporaryDirectory(prefix="torch_nvtx-", ignore_cleanup_errors=True) as scratch,
     ):
-        code = _Run(options, backend, path, Path(scratch)).to_the_end()
+        plan = _plan(options, backend, path, Path(scratch))
+        code = Recording(options, backend, plan, path, Path(scratch)).to_the_end()
     if why_no_extension is not None:
         say(f"warning: layers have no backward in this profile, because {why_no_extension}")
     if code != 0:

@@ -9,7 +9,7 @@ from .._layers.instrument import Handle, check_name, instrument
 from .._session.guard import guarded
 from .._steps import loop
 from .._steps.manual import checked_choice
-from .._steps.window import event
+from .._wire import scopes, verdicts
 
 
 class RunCallback:
@@ -58,9 +58,9 @@ class Run:
         return any(name == other for other, _ in self._open)
 
     @guarded
-    def begin(self, name: str, index: int | None = None) -> None:
+    def begin(self, name: str, epoch: int | None = None) -> None:
         self.end("data")
-        scope = event(name, index)
+        scope = scopes.part(name) if epoch is None else scopes.epoch(epoch)
         scope.enter(0)
         self._open.append((name, scope))
 
@@ -98,5 +98,5 @@ class Run:
         if scope is not None:
             scope.leave(False)
         else:
-            self._loop.end_step(None if is_meant else "interrupted")
+            self._loop.end_step(None if is_meant else verdicts.INTERRUPTED)
         return name

@@ -1,18 +1,16 @@
-"""How to run a command under each profiler."""
+"""How to run a command under each profiler. _nsys.py has the third."""
 
 import glob
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 from .._errors import Error
 from ._plan import Plan
-
-_SUFFIX = ".nsys-rep"
-_MOST_WINDOWS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -32,126 +30,94 @@ def recorder_library() -> Path:
     return Path(spec.origin)
 
 
-def _numbered(folder: Path, stem: str, suffix: str) -> list[Path]:
-    """STEM.1, STEM.2 and so on, in order."""
-    found = {
-        p: p.name[len(stem) + 1 :].removesuffix(suffix)
-        for p in folder.glob(f"{glob.escape(stem)}.*{suffix}")
-    }
-    return sorted((path for path in found if found[path].isdecimal()), key=lambda p: int(found[p]))
+def size_of(files: Iterable[Path]) -> int:
+    total = 0
+    for file in files:
+        with suppress(OSError):
+            total += file.stat().st_size
+    return total
 
 
-class Nsys:
-    """Writes one report for all processes."""
+class Backend:
+    """As it stands, one that writes a folder with a trace for each process."""
 
-    def __init__(self, program: str, flags: Sequence[str], force: bool = False) -> None:
-        self.title = f"nsys ({program})"
-        self._program, self._flags, self._force = program, flags, force
-        # Replayed kernels find their layers through the graph's capture, which comes before any
-        # window. So the recording begins there, and the report cuts the window out.
-        self.traces_graph_nodes = "--cuda-graph-trace=node" in "=".join(flags)
-        self.follows_window = not self._is_given("--capture-range", "-c")
-        if self._is_given("-o", "--output"):
-            raise Error("name the report with --output, and not through --nsys")
-
-    def path_for(self, stem: Path) -> Path:
-        return stem if stem.suffix == _SUFFIX else stem.with_name(stem.name + _SUFFIX)
-
-    def files_in(self, path: Path) -> list[Path]:
-        return [path] if path.is_file() else []
-
-    def windows_of(self, path: Path) -> list[Path]:
-        return _numbered(path.parent, path.stem, _SUFFIX)
-
-    def prepare_window(self, path: Path, number: int, scratch: Path) -> None:
-        """nsys numbers its reports itself."""
-
-    def launch(self, command: Sequence[str], path: Path, plan: Plan, scratch: Path) -> Launch:
-        windowed = plan.is_windowed
-        # Sampling needs rights that containers lack, and the table has no use for it.
-        defaults = {
-            ("--trace", "-t"): "cuda,nvtx",
-            ("--sample", "-s"): "none",
-            ("--cpuctxsw",): "none",
-        }
-        if self._force:  # for what --export writes beside the report
-            defaults["--force-overwrite", "-f"] = "true"
-        if windowed and not self._is_given("--capture-range", "-c"):
-            defaults["--capture-range",] = "nvtx"
-            name = "recording" if self.traces_graph_nodes else "capture"
-            defaults["--nvtx-capture", "-p"] = f"{name}@torch_nvtx"
-        if windowed or self._is_given("--capture-range", "-c"):
-            defaults["--capture-range-end",] = "stop"  # by default, nsys kills the job
-        if plan.on_demand:  # without `async`, it holds all reports back until the job ends
-            defaults["--capture-range-end",] = f"repeat:{_MOST_WINDOWS}:async"
-        flags = [f"{key[0]}={value}" for key, value in defaults.items() if not self._is_given(*key)]
-        output = str(path).replace("%", "%%")
-        return Launch(
-            [self._program, "profile", *flags, *self._flags, f"--output={output}", *command],
-            {},
-            is_nsys=True,
-        )
-
-    def _is_given(self, *names: str) -> bool:
-        return any(
-            flag.partition("=")[0] == name or (len(name) == 2 and flag.startswith(name))
-            for flag in self._flags
-            for name in names
-        )
-
-
-class _TraceFolder:
-    """Writes a folder with a trace for each process."""
-
+    title: str
+    # The room that a range or mark takes besides its text, with every copy that is made of it.
+    bytes_per_event: int | None
+    suffix = ""
     traces_graph_nodes = False
     follows_window = True
 
     def path_for(self, stem: Path) -> Path:
-        return stem
+        return stem if stem.name.endswith(self.suffix) else stem.with_name(stem.name + self.suffix)
 
     def files_in(self, path: Path) -> list[Path]:
         return sorted(path.glob("torch_nvtx-*.json"))
 
+    def folders_used(self, path: Path) -> list[Path]:
+        return [path]
+
+    def window_path(self, path: Path, number: int | str) -> Path:
+        return path.with_name(f"{path.name.removesuffix(self.suffix)}.{number}{self.suffix}")
+
     def windows_of(self, path: Path) -> list[Path]:
-        return _numbered(path.parent, path.name, "")
-
-    def prepare_window(self, path: Path, number: int, scratch: Path) -> None:
-        path.with_name(f"{path.name}.{number}").mkdir(exist_ok=True)
-
-
-class Recorder(_TraceFolder):
-    title = "the built-in recorder, which sees CPU time only"
-
-    def prepare_window(self, path: Path, number: int, scratch: Path) -> None:
-        super().prepare_window(path, number, scratch)
-        with (scratch / "window").open("r+b") as file:  # laid out in csrc/recorder/window.h
-            os.pwrite(file.fileno(), struct.pack("i", number), struct.calcsize("i"))
-
-    def launch(self, command: Sequence[str], path: Path, plan: Plan, scratch: Path) -> Launch:
-        if not plan.on_demand:
-            path.mkdir(exist_ok=True)
-        environment = {
-            "NVTX_INJECTION64_PATH": str(recorder_library()),
-            "TORCH_NVTX_TRACE_DIR": os.fspath(path.absolute()),
-        }
-        if plan.is_windowed:
-            (scratch / "window").touch()
-            environment["TORCH_NVTX_WINDOW_FILE"] = str(scratch / "window")
-        return Launch(list(command), environment)
-
-
-class TorchProfiler(_TraceFolder):
-    """The plan tells each process to run it."""
-
-    title = "torch.profiler"
+        """Those that triggers have recorded."""
+        stem = path.name.removesuffix(self.suffix)
+        found = path.parent.glob(f"{glob.escape(stem)}.*{self.suffix}")
+        return sorted(
+            p for p in found if p.name[len(stem) + 1 :].removesuffix(self.suffix).isdecimal()
+        )
 
     def launch(self, command: Sequence[str], path: Path, plan: Plan, scratch: Path) -> Launch:
         if not plan.on_demand:
             path.mkdir(exist_ok=True)
         return Launch(list(command), {})
 
+    def begin_window(self, path: Path, number: int) -> None:
+        """For a trigger. `stop` follows."""
+        self.window_path(path, number).mkdir(parents=True, exist_ok=True)
 
-Backend = Nsys | Recorder | TorchProfiler
+    def stop(self) -> None:
+        """Record no more, whatever the job does. That includes other libraries' ranges."""
+
+    def bytes_used(self, path: Path, pid: int) -> int:
+        return size_of(self.files_in(path))
+
+
+class Recorder(Backend):
+    title = "the built-in recorder, which sees CPU time only"
+    bytes_per_event = 270
+
+    def _write_window(self, **fields: int) -> None:
+        places = "open_ranges", "number", "is_shut"  # as in csrc/recorder/window.h
+        with self._window.open("r+b") as file:
+            for name, value in fields.items():
+                offset = places.index(name) * struct.calcsize("i")
+                os.pwrite(file.fileno(), struct.pack("i", value), offset)
+
+    def launch(self, command: Sequence[str], path: Path, plan: Plan, scratch: Path) -> Launch:
+        self._window = scratch / "window"
+        self._window.touch()
+        self._write_window(open_ranges=not plan.is_windowed)
+        launch = super().launch(command, path, plan, scratch)
+        launch.environment["NVTX_INJECTION64_PATH"] = str(recorder_library())
+        launch.environment["TORCH_NVTX_TRACE_DIR"] = os.fspath(path.absolute())
+        launch.environment["TORCH_NVTX_WINDOW_FILE"] = str(self._window)
+        return launch
+
+    def begin_window(self, path: Path, number: int) -> None:
+        super().begin_window(path, number)
+        self._write_window(number=number, is_shut=False)
+
+    def stop(self) -> None:
+        self._write_window(is_shut=True)
+
+
+class TorchProfiler(Backend):
+    """The plan tells each process to run it."""
+
+    title = "torch.profiler"
+    bytes_per_event = 190
 
 
 def has_gpu() -> bool:

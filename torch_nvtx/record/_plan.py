@@ -2,15 +2,18 @@
 
 import ctypes
 import functools
+import hashlib
 import json
 import mmap
 import os
+import sys
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import TypeVar
 
+from .._errors import warn_without_raising
 from .._ranks import Place
 
 _VARIABLE = "TORCH_NVTX_PLAN"
@@ -37,6 +40,13 @@ class Plan:
     may_pause: bool = False  # nothing is recorded outside the window
     chooses_ranks: bool = False
     launcher: str | None = None  # if that started the command itself, as one of its ranks
+    wants_all: bool = False  # `--steps all`
+    folders: list[str] = field(default_factory=list)  # where the recording takes room
+    bytes_per_event: int | None = None  # None if the profiler's own flags limit it
+
+    @property
+    def chooses_count(self) -> bool:
+        return self.count is not None or self.wants_all or self.on_demand
 
     @property
     def chooses_steps(self) -> bool:
@@ -52,12 +62,29 @@ class Plan:
         return 1 if is_alone else place.local_size or 1
 
     def as_environment(self) -> dict[str, str]:
-        return {_VARIABLE: json.dumps(asdict(self))}
+        return {_VARIABLE: json.dumps({"layout": _layout(), **asdict(self)})}
 
     @staticmethod
     def from_environment() -> "Plan | None":
-        text = os.environ.get(_VARIABLE)
-        return Plan(**json.loads(text)) if text else None
+        """None too if the command is of another version, whose plan this one might misread."""
+        if not (text := os.environ.get(_VARIABLE)):
+            return None
+        with suppress(ValueError, TypeError, KeyError, AttributeError):
+            stated = json.loads(text)
+            if stated.pop("layout") == _layout():
+                return Plan(**stated)
+        warn_without_raising(
+            "plan",
+            "this script runs without the command's annotation, because `torch-nvtx` is of another "
+            f"version. Start it with `{sys.executable} -m torch_nvtx`.",
+        )
+        return None
+
+
+def _layout() -> str:
+    """Changes with any field that the command and the script exchange."""
+    shared = [(name, ctypes.sizeof(kind)) for name, kind in JobStatus._fields_ + Request._fields_]
+    return hashlib.sha256(repr([[f.name for f in fields(Plan)], shared]).encode()).hexdigest()[:16]
 
 
 @functools.cache
@@ -95,6 +122,8 @@ class JobStatus(ctypes.Structure):
         ("finds_steps", ctypes.c_bool),
         ("is_left_out", ctypes.c_bool),  # by --ranks
         ("is_forked", ctypes.c_bool),
+        ("has_reached_limit", ctypes.c_bool),
+        ("is_ending", ctypes.c_bool),  # it exits, or an error has closed its window
         ("recorder_gave_up", ctypes.c_bool),
         ("window_was_used_by_dry_run", ctypes.c_bool),
     )
@@ -123,7 +152,7 @@ class JobStatus(ctypes.Structure):
 
 
 class Request(ctypes.Structure):
-    """The window that `torch-nvtx trigger` asked for last. Only the command writes it."""
+    """The window that `torch-nvtx trigger` asked for last, and whether recording must end."""
 
     is_being_made: bool
 
@@ -133,12 +162,21 @@ class Request(ctypes.Structure):
         ("count", ctypes.c_int64),
         ("is_being_made", ctypes.c_bool),
         ("is_cancelled", ctypes.c_bool),
+        ("is_at_limit", ctypes.c_bool),  # a process may set these two
+        ("must_stop", ctypes.c_bool),
+        ("has_stopped", ctypes.c_bool),
     )
 
     @staticmethod
     def of(plan: Plan) -> "Request":
-        request: Request = _shared(Request, plan.status_folder, "request")
-        return request
+        folder = plan.status_folder
+        return _shared(Request, folder, "request") if folder else Request()
+
+    def ask_command_to_stop(self) -> None:
+        """And wait for that, though not until a large report is written."""
+        self.must_stop, deadline = True, time.monotonic() + 5
+        while not self.has_stopped and time.monotonic() < deadline:
+            time.sleep(0.02)
 
     def wait_until_made(self) -> None:
         """Keeps a fast rank from passing the first step while the command is choosing it."""

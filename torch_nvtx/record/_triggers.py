@@ -6,6 +6,7 @@ to it leads through /proc/PID/fd, which only the job's own user can read.
 
 import json
 import os
+import select
 import socket
 import struct
 from collections.abc import Iterator
@@ -44,8 +45,14 @@ def _answer(connection: socket.socket, job: Job, default_count: int) -> dict[str
         asked = json.loads(stream.readline(1000))
     if not _is_own_user(connection):
         return {"error": "only the job's own user can trigger it"}
+
+    def is_wanted() -> bool:
+        """The trigger sends nothing more, so its socket is readable only once it has gone."""
+        return not select.select([connection], [], [], 0)[0]
+
     try:
-        path = job.record_window(int(asked["steps"] or default_count), float(asked["wait"]))
+        count, patience = int(asked["steps"] or default_count), float(asked["wait"])
+        path = job.record_window(count, patience, is_wanted)
     except JobEnded:
         return {"error": _ENDED}
     except (Error, OSError) as error:

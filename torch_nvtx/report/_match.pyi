@@ -16,7 +16,6 @@ class TraceReader:
     def add(self, events: list[Any], /) -> None: ...
     def finish(self) -> bool: ...  # whether any event was of its format
     def count(self) -> int: ...
-    def facts(self) -> list[tuple[int, bytes]]: ...  # process, text
 
 _Rows = list[tuple[Any, ...]]
 
@@ -28,7 +27,7 @@ class MatchedMemory(TypedDict):
     peak: int
     refused: int
     row: int | None
-    held: list[int]  # by parameters, gradients and optimizer state
+    held: list[int] | None  # by parameters, gradients and optimizer state
     by_row: dict[int, int]
     levels: list[tuple[int, int, int | None]]  # time, bytes, row
 
@@ -53,6 +52,9 @@ class MatchedRank(TypedDict):
     incomplete_steps: int
     compiling_steps: int
     has_unmapped_nodes: bool
+    has_whole_replays: bool
+    has_reached_limit: bool
+    has_window: bool  # or a limit: the recording ended where it was meant to
     unclosed_ranges: int
     ranges_outside_window: int
     gpu_left_out: int
@@ -66,6 +68,8 @@ class Matcher:
     def begin_file(self, recording_end: int | None, /) -> None: ...
     def add_strings(self, rows: _Rows, /) -> None: ...  # id, text
     def name_domains(self, rows: _Rows, /) -> None: ...  # thread, domain, text
+    def name_categories(self, rows: _Rows, /) -> None: ...  # thread, domain, text, category
+    def take_facts(self) -> list[tuple[int, bytes]]: ...  # process, text
     def name_autograd_thread(self, thread: int, /) -> None: ...
     # type, start, end, thread, domain, text, category, payload
     def add_events(self, rows: _Rows, /) -> None: ...

@@ -37,15 +37,13 @@ def _times(clock: str) -> tuple[Metric, ...]:
 CALLS = Metric("calls", "Calls", "count", "all")
 SHARE = Metric("share", "Share", "fraction", "outermost")
 
-# The figures of a phase, in the order of the CSV's columns. A new one goes into LATER_OF_PHASE.
+# The figures of a phase, in the order of the CSV's columns.
 OF_PHASE = (
     CALLS,
     *_times("cpu"),
     *_times("gpu"),
     Metric("gpu_ops", "GPU operations", "count", "outermost"),
     SHARE,
-)
-LATER_OF_PHASE = (
     Metric("gpu_copy_ns", "Copies", "ns", "outermost"),
     Metric("flops", "FLOPs", "count", "outermost"),
     Metric("uncounted_ns", "Not counted", "ns", "outermost"),

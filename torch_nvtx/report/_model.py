@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import MISSING, dataclass, field, fields
 from typing import TYPE_CHECKING, Literal
 
+from .._wire import PHASE_DOMAINS
+
 FORMAT = 1
 
 Phase = Literal["forward", "recompute", "backward"]
@@ -13,7 +15,7 @@ PHASES: tuple[Phase, ...] = ("forward", "recompute", "backward")
 Clock = Literal["cpu", "gpu"]
 Bound = Literal["compute", "memory", "launch"]
 
-LAYER_DOMAINS = ("Forward", "Recompute", "Gradient")
+LAYER_DOMAINS = tuple(PHASE_DOMAINS.values())
 
 
 class Record:

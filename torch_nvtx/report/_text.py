@@ -49,3 +49,8 @@ def with_prefix(count: float) -> str:
         if abs(count) >= unit_size:
             return f"{rounded(count / unit_size)}{prefix}"
     return f"{count:.0f}"
+
+
+def without_folders(text: str) -> str:
+    """Reports are shared, so an absolute path in a note keeps only its last part."""
+    return re.sub(r"(?<![\w.])/(?:[^\s/]+/)+", "", text)

@@ -10,7 +10,7 @@ SITE = build.installed_torch()[0].parent
 HEADERS = [SITE / "nvidia/cu13/include", SITE / "triton/backends/nvidia/include"]
 
 _TORCH_LIBRARIES = ("c10_cuda", "torch_cuda", "torch_cpu", "torch_python", "caffe2_nvrtc")
-_SIMULATED = re.compile(r"_*cuda[A-Z]\w*|cu(?!Fi)[A-Z]\w*|cublas\w*|nccl(?!Get[VEL])\w*")
+_SIMULATED = re.compile(r"_*cuda[A-Z]\w*|cu(?!Fi)[A-Z]\w*|cupti\w*|cublas\w*|nccl(?!Get[VEL])\w*")
 
 
 def is_possible():

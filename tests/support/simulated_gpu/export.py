@@ -1,8 +1,6 @@
-"""Turns the simulation's marks into the rows or events that tracing CUDA would give."""
+"""Turns the simulation's marks into the rows that nsys's tracing of CUDA would give."""
 
-import json
 import sqlite3
-import time
 from collections import defaultdict
 from contextlib import closing
 
@@ -57,30 +55,3 @@ def add_gpu_tables(path, traces_nodes):
                 database.execute(f"CREATE TABLE {table} ({', '.join(rows[0])})")
                 slots = ", ".join(f":{column}" for column in rows[0])
                 database.executemany(f"INSERT INTO {table} VALUES ({slots})", rows)
-
-
-def add_gpu_events(path, marks_folder):
-    """To a trace of torch.profiler's, which counts from a base of its own in Unix time."""
-    trace = json.loads(path.read_bytes())
-    shift = time.time_ns() - time.monotonic_ns() - trace["baseTimeNanoseconds"]
-    categories = {"KERNEL": "kernel", "MEMCPY": "gpu_memcpy", "MEMSET": "gpu_memset"}
-    for mark in recording.from_recorder(marks_folder).marks("simulated GPU"):
-        what, table, *fields = mark.name.split("\t")
-        if what == "wait":
-            call = {"ph": "X", "cat": "cuda_runtime", "name": "cudaStreamSynchronize"}
-            call |= {"ts": (mark.start - int(table) + shift) / 1000, "dur": int(table) / 1000}
-            place = {"pid": mark.process, "tid": mark.thread, "args": {"correlation": 10**9}}
-            trace["traceEvents"].append(call | place)
-        if what != "work":
-            continue
-        *numbers, name = fields
-        launch, device, stream, _, delay, length = map(int, numbers)
-        arguments = {"correlation": launch, "device": device, "stream": stream}
-        event = {"ph": "X", "pid": mark.process, "tid": mark.thread, "args": arguments}
-        start = (mark.start + shift) / 1000
-        work = {"ts": start + delay / 1000, "dur": length / 1000, "pid": device, "tid": stream}
-        trace["traceEvents"] += [
-            event | {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "ts": start, "dur": 1},
-            event | {"cat": categories[table], "name": name} | work,
-        ]
-    path.write_text(json.dumps(trace))

@@ -1,6 +1,7 @@
 // The state of the simulated GPUs: streams with queues of work, and graphs that are being captured.
 //
-// Work computes nothing. It only takes time, and leaves an NVTX mark that says when it would run.
+// Work computes nothing. It only takes time. For nsys it leaves an NVTX mark that says when it
+// would run, and for torch.profiler a record in the simulated CUPTI.
 #pragma once
 
 #include <nvtx3/nvToolsExt.h>
@@ -17,21 +18,15 @@
 #include <thread>
 #include <vector>
 
+#include "tracing.h"
+
 namespace simulation {
 
-using Clock = std::chrono::steady_clock;
 using std::chrono::nanoseconds;
 
 inline constexpr nanoseconds kKernelTime{2'000};
 inline constexpr nanoseconds kProductTime{10'000};
 inline constexpr nanoseconds kCollectiveTime{100'000};
-
-struct Work {
-  const char* table;  // of nsys's export, such as KERNEL
-  std::string name;
-  nanoseconds time;
-  std::int64_t node = 0;  // in a graph
-};
 
 using Graph = std::vector<Work>;
 
@@ -45,6 +40,7 @@ struct Stream {
 struct Event {
   Clock::time_point ready_at;
   Graph* capture = nullptr;
+  std::uint32_t id = 0;
 };
 
 inline thread_local int current_device = 0;
@@ -103,12 +99,18 @@ class Machine {
   void submit(void* handle, Work work) {
     Stream& queue = stream(handle);
     if (queue.capture == nullptr) {
-      run(queue, work, ++last_launch_);
+      run(queue, work, call(work.table == std::string("KERNEL") ? Api::kLaunch : Api::kCopy));
       return;
     }
     work.node = ++last_node_;
     log({"node", std::to_string(work.node), "0"});
     queue.capture->push_back(std::move(work));
+  }
+
+  // A call of the runtime that ends now. Returns its correlation id.
+  std::int64_t call(Api api, Clock::time_point start = Clock::now()) {
+    trace_call(api, ++last_launch_, start);
+    return last_launch_;
   }
 
   // An executable graph's nodes are copies, which name their originals.
@@ -122,9 +124,9 @@ class Machine {
   }
 
   void replay(const Graph& graph, void* handle) {
-    ++last_launch_;
+    const std::int64_t launch = call(Api::kGraphLaunch);
     for (const Work& work : graph) {
-      run(stream(handle), work, last_launch_);
+      run(stream(handle), work, launch);
     }
   }
 
@@ -174,6 +176,7 @@ class Machine {
     const Clock::time_point now = Clock::now();
     const Clock::time_point start = std::max(queue.free_at, now + nanoseconds(5'000));
     queue.free_at = start + work.time;
+    trace_work(work, launch, {queue.device, queue.id}, start);
     log({"work", work.table, std::to_string(launch), std::to_string(queue.device),
          std::to_string(queue.id), std::to_string(work.node), std::to_string((start - now).count()),
          std::to_string(work.time.count()), work.name});

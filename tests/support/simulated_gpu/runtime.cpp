@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <vector_types.h>
 
+#include <atomic>
 #include <cstring>
 #include <memory>
 #include <string_view>
@@ -39,16 +40,20 @@ int launch_stub(const void* stub, void** arguments, void* stream) {
   return launch(stream, name ? name.get() : mangled, time);
 }
 
-int copy(void* target, const void* source, size_t bytes, int direction, void* stream) {
+int copy(void* target, const void* source, size_t bytes, int direction, void* stream,
+         int peer = -1) {
   std::memmove(target, source, bytes);
-  const int kind = direction == cudaMemcpyDeviceToDevice ? 8 : direction;  // as CUPTI numbers them
-  machine()->submit(stream, {"MEMCPY", std::to_string(kind), nanoseconds(1000 + (bytes / 25))});
+  const int on_devices = peer < 0 ? 8 : 10;  // as CUPTI numbers them
+  const int kind = direction == cudaMemcpyDeviceToDevice ? on_devices : direction;
+  machine()->submit(stream,
+                    {"MEMCPY", std::to_string(kind), nanoseconds(1000 + (bytes / 25)), 0, peer});
   return 0;
 }
 
 int wait_until(Clock::time_point time) {
   const Clock::time_point start = Clock::now();
   std::this_thread::sleep_until(time);
+  machine()->call(Api::kSynchronize, start);
   Machine::log({"wait", std::to_string((Clock::now() - start).count())});
   return 0;
 }
@@ -153,6 +158,8 @@ int cudaFree(char* address) {
   const auto block = machine()->memory.extract(address);
   return block ? munmap(address, block.mapped().first) : 0;
 }
+[[gnu::alias("cudaMalloc")]] int cudaMallocAsync(void**, size_t);
+[[gnu::alias("cudaFree")]] int cudaFreeAsync(char*);
 int cudaHostAlloc(void** address, size_t bytes) {
   return answer(address, std::calloc(bytes + 1, 1));
 }
@@ -177,9 +184,9 @@ int cudaMemcpyAsync(void* target, const void* source, size_t bytes, int directio
 int cudaMemcpy(void* target, const void* source, size_t bytes, int direction) {
   return copy(target, source, bytes, direction, nullptr);
 }
-int cudaMemcpyPeerAsync(void* target, int /*to*/, const void* source, int /*from*/, size_t bytes,
+int cudaMemcpyPeerAsync(void* target, int to, const void* source, int /*from*/, size_t bytes,
                         void* stream) {
-  return copy(target, source, bytes, cudaMemcpyDeviceToDevice, stream);
+  return copy(target, source, bytes, cudaMemcpyDeviceToDevice, stream, to);
 }
 int cudaMemsetAsync(void* target, int value, size_t bytes, void* stream) {
   std::memset(target, value, bytes);
@@ -192,11 +199,15 @@ int cudaMemsetAsync(void* target, int value, size_t bytes, void* stream) {
 int cudaStreamCreate(Stream** stream) { return answer(stream, machine()->make_stream()); }
 [[gnu::alias("cudaStreamCreate")]] int cudaStreamCreateWithFlags(Stream**);
 [[gnu::alias("cudaStreamCreate")]] int cudaStreamCreateWithPriority(Stream**);
-int cudaEventCreate(Event** event) { return answer(event, new Event); }
+int cudaEventCreate(Event** event) {
+  static std::atomic<std::uint32_t> last{0};
+  return answer(event, new Event{{}, nullptr, ++last});
+}
 [[gnu::alias("cudaEventCreate")]] int cudaEventCreateWithFlags(Event**);
 int cudaEventRecord(Event* event, void* handle) {
   const Stream stream = machine()->stream(handle);
-  return answer(event, Event{stream.free_at, stream.capture});
+  trace_event(event->id, machine()->call(Api::kEventRecord), {stream.device, stream.id});
+  return answer(event, Event{stream.free_at, stream.capture, event->id});
 }
 [[gnu::alias("cudaEventRecord")]] int cudaEventRecordWithFlags(Event*, void*);
 int cudaEventElapsedTime(float* milliseconds) { return answer(milliseconds, 5.0F); }
@@ -205,6 +216,7 @@ int cudaStreamWaitEvent(void* handle, const Event* event) {
   const auto access = machine();
   Stream& stream = access->stream(handle);
   stream.free_at = std::max(stream.free_at, event->ready_at);
+  trace_stream_wait(event->id, access->call(Api::kStreamWait), {stream.device, stream.id});
   return access->is_capturing(event->capture) ? answer(&stream.capture, event->capture) : 0;
 }
 int cudaStreamSynchronize(void* handle) {

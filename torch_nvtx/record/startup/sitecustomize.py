@@ -5,6 +5,7 @@ sitecustomize.
 """
 
 import importlib
+import os
 import sys
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
@@ -17,9 +18,10 @@ def _annotate() -> None:
     try:
         importlib.import_module("torch_nvtx._attach.injected").install()
     except Exception as error:  # the script must run whatever is wrong with us
+        os.environ.pop("TORCH_NVTX_PLAN", None)  # which another version of ours would fail on
         print(
             f"torch-nvtx: {sys.executable} runs without annotation ({error!r}). "
-            "Install torch_nvtx for that Python.",
+            "Install the same version of torch_nvtx for that Python.",
             file=sys.stderr,
         )
 

@@ -7,14 +7,15 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..._errors import EmptyProfile
+from ..._wire import FUSED_DOMAIN, LOOP_DOMAIN
+from ..._wire.facts import Facts, Gap
 from .._costs import operators
 from .._match import Matcher
 from .._model import LAYER_DOMAINS, Cell, Clock, Device, Kernel, Rank, Report, Row, Uncounted
-from .._readers.facts import Facts
 from .._readers.source import FileContents, OnProgress
 from . import causes, kinds, rates, split, tree
 from .findings import findings_of
-from .notes import about_missing_ranks, notes_about
+from .notes import about_gaps, about_missing_ranks, notes_about
 
 if TYPE_CHECKING:
     from .._match import Figures, MatchedCell, MatchedRank
@@ -29,13 +30,13 @@ class _Processes:
     classes: dict[str, str] = field(default_factory=dict)
     layers: dict[str, tuple[int | None, str | None]] = field(default_factory=dict)
     device_name: str | None = None
-    is_memory_cut: bool = False
+    gaps: set[Gap] = field(default_factory=set)
 
     def add(self, process: int, facts: Facts, file: FileContents) -> None:
         self.indices.append(process)
         self.classes.update(facts.classes)
         self.layers.update(facts.layers)
-        self.is_memory_cut |= facts.is_memory_cut
+        self.gaps |= facts.gaps
         self.device_name = self.device_name or file.device_name
 
 
@@ -141,7 +142,7 @@ class _RankBuilder:
                 if cell is not None and matched is not None:
                     causes.fill_cell(cell, matched[-1], self.matched, figures)
             row.is_part_of_layer = (
-                is_plain and parent in in_layer and domain not in (split.LOOP_DOMAIN, "Fused")
+                is_plain and parent in in_layer and domain not in (LOOP_DOMAIN, FUSED_DOMAIN)
             )
             if row._is_layer or parent in in_layer:
                 in_layer.add(index)
@@ -192,11 +193,9 @@ def _report(parts: list[tuple[_RankBuilder, "Figures", int]], clock: Clock) -> R
 
 def _match(matcher: Matcher, processes: _Processes, ops: bool, whole: bool) -> "MatchedRank":
     matched = matcher.match(processes.indices, ops, whole)
-    if processes.is_memory_cut:  # a part of the steps would give wrong sums
-        for figures in (matched["all"], *(figures for *_, figures in matched["kinds"])):
-            figures["memory"] = None
-    elif matched["is_out_of_memory"] and not whole:
+    if matched["is_out_of_memory"] and not whole:
         causes.take_over_refusal(matched, matcher.match(processes.indices, ops, True))
+    causes.leave_out_unknown_memory(matched, processes.gaps)
     return matched
 
 
@@ -210,13 +209,12 @@ def _uncounted(builders: list[_RankBuilder]) -> list[Uncounted]:
 def build(
     matcher: Matcher, files: list[FileContents], ops: bool, whole: bool, progress: OnProgress
 ) -> Report:
-    notes = [note for contents in files for note in contents.notes]
+    notes = list(dict.fromkeys(note for contents in files for note in contents.notes))
     groups = _group_by_rank(matcher, files, notes)
     all_facts = [facts for file in files for facts in file.facts.values()]
     users_flops = {text: flops for facts in all_facts for text, flops in facts.flops.items()}
     matcher.price_operations(partial(operators.price, users_flops))
-    if any(facts.is_memory_cut for facts in all_facts):
-        notes.append("Memory is left out, because the program started a profiler of its own.")
+    notes += about_gaps({gap for facts in all_facts for gap in facts.gaps})
     stated = (facts.rank_count or 0 for facts in all_facts)
     if all(processes.is_rank_known for processes in groups.values()):
         notes += about_missing_ranks(list(groups), max(stated, default=0))
@@ -244,6 +242,8 @@ def build(
         b.matched["has_operations"] or b.matched["all"]["memory"] for b in builders
     )
     report.findings = findings_of(report)
+    if any(f.may_lack_ranges for f in files) and not any(b.matched["has_window"] for b in builders):
+        notes.append("Warning: nsys says: Not all NVTX events might have been collected.")
     from_recorder = all(contents.from_recorder for contents in files)
     report.notes = [*notes, *notes_about(report, [b.matched for b in builders], from_recorder)]
     return report

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from ..._wire.facts import Gap
 from .._costs.operators import NUMBER_TYPES
 from .._model import Cell, MemoryHolders, Rank, Row
 
 if TYPE_CHECKING:
     from .._match import Figures, MatchedMemory, MatchedRank
+
+_NO_MEMORY = {Gap.MEMORY_AFTER_OTHER_PROFILER, Gap.MEMORY_IN_GRAPHS, Gap.MEMORY_OF_OTHER_ALLOCATOR}
 
 
 def _flops_by_type(causes: tuple[Any, ...]) -> dict[str, float] | None:
@@ -56,9 +59,10 @@ def fill_rank(rank: Rank, matched: "MatchedRank", figures: "Figures", first_id: 
 
     rank.memory_peak_bytes, rank.memory_peak_row = memory["peak"], id_of(memory["row"])
     rank.memory_refused_bytes = memory["refused"] or None
-    parameters, gradients, optimizer = memory["held"]
-    other = max(memory["peak"] - sum(memory["held"]), 0)
-    rank.memory_at_peak = MemoryHolders(parameters, gradients, optimizer, other)
+    if (held := memory["held"]) is not None:
+        parameters, gradients, optimizer = held
+        other = max(memory["peak"] - sum(held), 0)
+        rank.memory_at_peak = MemoryHolders(parameters, gradients, optimizer, other)
     rank.memory_timeline = [[time, level, id_of(row)] for time, level, row in memory["levels"]]
 
 
@@ -69,6 +73,15 @@ def fill_rows(rows: Sequence[Row], memory: "MatchedMemory | None", first_id: int
     for row in reversed(rows):
         row.memory_at_peak_bytes = held[row.id]
         held[row.parent] += held[row.id]
+
+
+def leave_out_unknown_memory(matched: "MatchedRank", gaps: set[Gap]) -> None:
+    """A part of the allocations would give wrong sums."""
+    for figures in (matched["all"], *(figures for *_, figures in matched["kinds"])):
+        if gaps & _NO_MEMORY:
+            figures["memory"] = None
+        elif Gap.MEMORY_HOLDERS in gaps and figures["memory"] is not None:
+            figures["memory"]["held"] = None
 
 
 def take_over_refusal(matched: "MatchedRank", whole: "MatchedRank") -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..._errors import Error
+from ..._wire import LOOP_DOMAIN
 from .._metrics import OF_SPLIT
 from .._model import Clock, Rank, Record, Report, Row
 from . import kinds, names, split, tree, views
@@ -112,7 +113,7 @@ class _Side:
         self.samples = self._samples()
 
     def _whole(self, time: int, clock: Clock) -> _Sample:
-        steps = [r.forward for r in self.rows if r.domain == split.LOOP_DOMAIN and r.forward]
+        steps = [r.forward for r in self.rows if r.domain == LOOP_DOMAIN and r.forward]
         steps = [cell for cell in steps if cell.calls == self.rank.steps] or steps
         longest = max(steps, key=lambda cell: cell.cpu_ns, default=None)
         deviation = getattr(longest, f"{clock}_sd_ns", None)

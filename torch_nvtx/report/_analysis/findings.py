@@ -222,7 +222,7 @@ def full_precision(job: _Job) -> Iterator[Finding]:
 
 def memory_peak(job: _Job) -> Iterator[Finding]:
     rank, holders = job.rank, job.rank.memory_at_peak
-    if rank.memory_peak_bytes is None or holders is None:
+    if rank.memory_peak_bytes is None:
         return
     below: Counter[int | None] = Counter()
     for each in job.rows:
@@ -240,7 +240,7 @@ def memory_peak(job: _Job) -> Iterator[Finding]:
     # That a whole model holds the activations is no news. One layer of it holding them is.
     is_inner = row is not None and row._is_layer and "." in row.name and "*" not in row.name
     has_layers = any(each.parent == (row and row.id) and each._is_layer for each in job.rows)
-    held = min(held, holders.other)
+    held = min(held, holders.other) if holders else held
     if is_inner and not has_layers and held >= max(0.4 * rank.memory_peak_bytes, _SMALLEST_SPIKE):
         text = f"holds {size(held)} of the peak of {peak}. Try running it on chunks of its input."
         yield job.finding("memory_peak", row, 0, text)

@@ -4,8 +4,34 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ..._wire.facts import Gap
 from .._model import Report
 from .._text import counted, duration
+
+_ABOUT_GAPS = {
+    Gap.GPU_WORK: (
+        "Warning: torch.profiler's buffer ran full, so some of the GPU's work is missing. Record "
+        "fewer steps, or fewer threads at once."
+    ),
+    Gap.MEMORY_AFTER_OTHER_PROFILER: (
+        "Memory is left out, because the program started a profiler of its own."
+    ),
+    Gap.MEMORY_IN_GRAPHS: (
+        "Memory is left out, because a replayed CUDA graph reports none. Record eager steps for it."
+    ),
+    Gap.MEMORY_OF_OTHER_ALLOCATOR: (
+        "Memory is left out, because only torch's native allocator reports it. cudaMallocAsync and "
+        "pluggable ones do not."
+    ),
+    Gap.MEMORY_HOLDERS: (
+        "Memory's peak is not divided among its holders, because weights are packed or frozen, "
+        "or several threads train one model."
+    ),
+}
+
+
+def about_gaps(gaps: set[Gap]) -> list[str]:
+    return [text for gap, text in _ABOUT_GAPS.items() if gap in gaps]
 
 
 def about_missing_ranks(present: Sequence[int], count: int) -> Iterator[str]:
@@ -25,6 +51,8 @@ def _about_what_is_missing(report: Report, matched: Sequence[Mapping[str, Any]])
     def most(key: str) -> int:
         return max(int(found[key]) for found in matched)
 
+    if most("has_reached_limit"):
+        yield "The recording ended at its limit of size, so it lacks the job's later steps."
     left_out = []
     if incomplete := most("incomplete_steps"):
         left_out.append(counted(incomplete, "incomplete step"))
@@ -45,6 +73,11 @@ def _about_what_is_missing(report: Report, matched: Sequence[Mapping[str, Any]])
     everything = (found["all"]["everything"] for found in matched)
     if any(name == "[graph replay]" for cell in everything if cell for name, *_ in cell[4]):
         yield "A graph replay is one piece. For its layers, give nsys --cuda-graph-trace=node."
+    elif most("has_whole_replays"):
+        yield (
+            "The kernels of a graph's replay have no layers. For those, record it under nsys with "
+            "--cuda-graph-trace=node."
+        )
     if most("has_unmapped_nodes"):
         yield (
             "Some replayed kernels have no layer. The profile must hold their graph's capture, "

@@ -7,9 +7,8 @@ split starts from each row's own time instead, which is in no other row, and sum
 import re
 from collections.abc import Mapping, Sequence
 
+from ..._wire import LOOP_DOMAIN
 from .._model import Clock, Row, Split
-
-LOOP_DOMAIN = "torch_nvtx"
 
 # Ours, PyTorch's labels, and what scripts commonly call the same things.
 _NO_MODEL_WORK = re.compile(

@@ -44,7 +44,7 @@ def _merged_cell(cells: Sequence[Cell], outermost: Sequence[Cell]) -> Cell | Non
     if len(cells) <= 1:
         return cells[0] if cells else None
     outermost, merged = outermost or cells, replace(cells[0])
-    for metric in (*_metrics.OF_PHASE, *_metrics.LATER_OF_PHASE):
+    for metric in _metrics.OF_PHASE:
         values = [getattr(c, metric.key) for c in (cells if metric.merge == "all" else outermost)]
         is_known = metric.merge != "none" and None not in values
         merge = max if metric.merge == "max" else sum

@@ -1,4 +1,4 @@
-"""Parses an operator's name and arguments, in the form that csrc/nvtx/format.h describes."""
+"""Parses an operator's name and arguments, in the form that csrc/wire/texts.h describes."""
 
 import math
 import re

@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from ..._errors import EmptyProfile, Error
@@ -13,6 +14,7 @@ from ..._toolchain import nsys
 from .._analysis import assemble, kinds, rates
 from .._match import BadProfile, Matcher
 from .._model import Report
+from .._text import without_folders
 from . import gzipped, json_report, json_trace, nsys_export, recorder_trace, torch_trace
 from .source import FileContents, OnProgress
 
@@ -52,7 +54,9 @@ def _files(path: Path, notes: list[str]) -> list[Path]:
         empty = [trace for trace in traces if trace.stat().st_size == 0]
         if len(empty) == len(traces):
             return traces
-        notes += (f"Warning: {trace} is empty, so its process is missing here." for trace in empty)
+        notes += (
+            f"Warning: {trace.name} is empty, so its process is missing here." for trace in empty
+        )
         return [trace for trace in traces if trace not in empty]
 
 
@@ -91,11 +95,12 @@ _READERS = {"recorder": recorder_trace.read, "torch": torch_trace.read, "sqlite"
 
 
 def _load(path: Path, matcher: Matcher, progress: OnProgress) -> FileContents | Report:
-    contents = FileContents(str(path), matcher, lambda done: progress(f"Reading {path.name}", done))
+    contents = FileContents(path.name, matcher, lambda done: progress(f"Reading {path.name}", done))
     with tempfile.TemporaryDirectory(prefix="torch_nvtx-") as folder:
         plain = _unpacked(path, Path(folder))
         if (format := _format_of(plain)) == "report":
-            return kinds.completed(json_report.read(plain))
+            stored = kinds.completed(json_report.read(plain))
+            return replace(stored, notes=[*map(without_folders, stored.notes)])
         if format == "nsys-rep":
             progress(f"Exporting {path.name} with nsys", 0)
             plain, format = nsys.export(plain, Path(folder)), "sqlite"

@@ -27,6 +27,7 @@ _Arguments = TypedDict(
         "finished": Any,
         "correlation": Any,
         "device": Any,
+        "inDevice": Any,
         "stream": Any,
         "Sequence number": Any,
         "Fwd thread id": Any,
@@ -136,6 +137,5 @@ class JsonTrace:
 def finish(reader: TraceReader, contents: FileContents) -> bool:
     """False if none of the events was of the reader's format."""
     is_known = reader.finish()
-    for process, text in reader.facts():
-        contents.facts[process].add(text.decode(errors="replace"))
+    contents.take_facts()
     return is_known

@@ -1,12 +1,13 @@
 """Reads the SQLite export of an nsys report. It touches no table that holds the environment."""
 
+import re
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
 from ..._errors import Error
-from . import facts
+from .._text import without_folders
 from .source import MAX_EVENTS, FileContents
 
 _BATCH = 500  # rows; with more at a time, Python's garbage collector runs over them
@@ -20,6 +21,8 @@ _WORK_NAMES = {
     "CUPTI_ACTIVITY_KIND_MEMSET": "'[memset]'",
     "CUPTI_ACTIVITY_KIND_GRAPH_TRACE": "'[graph replay]'",
 }
+_LOSS = re.compile("lost|dropped|missing|incomplete|overflow|not all", re.IGNORECASE)
+_MOST_WARNINGS = 5
 
 
 class _Optional(dict[str, str]):
@@ -72,6 +75,7 @@ class _Export:
         matcher.begin_file(self._number("ANALYSIS_DETAILS", "max({duration})"))
         self._feed(self._select("StringIds", "id, value"), matcher.add_strings)
         self._read_names()
+        self._read_warnings()
         columns = (
             "eventType, start, end, globalTid, {domainId}, coalesce({text}, {textId}), "
             "{category}, {uint64Value}"
@@ -88,6 +92,20 @@ class _Export:
             rows = self._select(table, f"{columns}{{deviceId}}, {{streamId}}")
             self._feed(rows, matcher.add_work, "_MEM" in table)
 
+    def _read_warnings(self) -> None:
+        """Only those of lost events. The others are about what was not traced, or hold paths."""
+        rows = self._select("DIAGNOSTIC_EVENT", "CAST(text AS BLOB)", "WHERE severity IN (2, 3)")
+        warnings: dict[str, str] = {}  # each process gives the same ones, with its own numbers
+        for (raw,) in rows:
+            text = " ".join((raw or b"").decode(errors="replace").split())
+            if text.startswith("Not all NVTX events"):
+                self._contents.may_lack_ranges = True
+            elif _LOSS.search(text):
+                warnings.setdefault(re.sub(r"\d+", "", text), without_folders(text)[:300])
+        self._contents.notes += (
+            f"Warning: nsys says: {text}" for text in list(warnings.values())[:_MOST_WARNINGS]
+        )
+
     def _read_names(self) -> None:
         matcher = self._contents.matcher
         # A process numbers its devices for itself, so only a name that all share is sure.
@@ -102,15 +120,12 @@ class _Export:
         listed = "(SELECT value FROM StringIds WHERE id = {textId})" if has_strings else "NULL"
         columns = (
             "eventType, CAST(ifnull(globalTid, 0) AS INT), {domainId}, "
-            f"CAST(coalesce({{text}}, {listed}, '') AS BLOB)"
+            f"CAST(coalesce({{text}}, {listed}, '') AS BLOB), {{category}}"
         )
         rows = self._select(_NVTX, columns, "WHERE eventType IN (33, 75) ORDER BY start").fetchall()
-        domains = [row[1:] for row in rows if row[0] == 75]
-        matcher.name_domains(domains)
-        ours = {(at >> 24, domain) for at, domain, name in domains if name == facts.DOMAIN.encode()}
-        for kind, thread, domain, text in rows:
-            if kind == 33 and (thread >> 24, domain) in ours:
-                self._contents.facts[thread % 2**64 >> 24].add(text.decode(errors="replace"))
+        matcher.name_domains([row[1:4] for row in rows if row[0] == 75])
+        matcher.name_categories([row[1:] for row in rows if row[0] == 33])
+        self._contents.take_facts()
 
 
 def read(path: Path, contents: FileContents) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..._wire.facts import Facts
 from .._match import Matcher
-from .facts import Facts
 
 MAX_EVENTS = 50_000_000
 
@@ -19,13 +19,18 @@ OnProgress = Callable[[str, float], None]
 class FileContents:
     """Where a reader puts what it finds in one file."""
 
-    name: str
+    name: str  # without its folder, since notes go into reports that are shared
     matcher: Matcher
     advance: Callable[[float], None]
     facts: defaultdict[int, Facts] = field(default_factory=lambda: defaultdict(Facts))
     notes: list[str] = field(default_factory=list)
+    may_lack_ranges: bool = False  # as nsys says of any process that outlives its recording
     from_recorder: bool = False
     device_name: str | None = None  # if all its GPUs are of one model
+
+    def take_facts(self) -> None:
+        for process, text in self.matcher.take_facts():
+            self.facts[process].add(text.decode(errors="replace"))
 
 
 def mapped(path: Path) -> mmap.mmap:

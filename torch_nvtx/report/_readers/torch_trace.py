@@ -1,10 +1,11 @@
-"""Reads a trace of torch.profiler's, and copies one without what is private."""
+"""Reads a trace of torch.profiler's, and copies the events of one."""
 
-import json
+import errno
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..._errors import Error
+from ..._wire.facts import Gap
 from .._match import TORCH_TRACE_PROCESS
 from . import json_trace
 from .source import FileContents
@@ -52,10 +53,7 @@ def read(path: Path, contents: FileContents) -> None:
         facts.rank_count = _group_number(top_level, "world_size")
     contents.device_name = _device_name(top_level)
     if _overflow_warning(top_level):
-        contents.notes.append(
-            f"Warning: torch.profiler's buffer ran full, so {contents.name} lacks the GPU work of "
-            "its later steps. Record fewer steps."
-        )
+        facts.gaps.add(Gap.GPU_WORK)
     if not facts.classes and facts.recording is None:
         contents.notes.append(
             "This trace names no layers. Record it inside torch_nvtx.emit_to_profiler(), or with "
@@ -63,15 +61,18 @@ def read(path: Path, contents: FileContents) -> None:
         )
 
 
-def copy_without_secrets(path: Path, out: BinaryIO) -> None:
-    """torch.profiler writes the host's name into a trace, and whatever a library has given it."""
-    trace = json_trace.JsonTrace(path)
-    out.write(b'{"traceEvents": [')
+def copy_events(path: Path, out: BinaryIO) -> dict[str, Any]:
+    """Add them to a list that has begun. Return those of the other keys that hold no secret.
+
+    torch.profiler writes the host's name into a trace, and whatever a library has given it.
+    """
+    trace, comma = json_trace.JsonTrace(path), b","
     try:
-        out.writelines(trace.pieces())
+        for piece in filter(bytes.strip, trace.pieces()):
+            out.writelines((comma, piece))
+            comma = b""  # each later piece begins with one
     except json_trace.CutShort:
-        raise Error(_CUT_SHORT) from None
+        raise OSError(errno.ENOSPC, "torch.profiler wrote only a part of it") from None
     top_level = trace.top_level()
     kept = {key: top_level[key] for key in _KEPT_KEYS if key in top_level}
-    kept["WARNING"] = list(filter(None, [_overflow_warning(top_level)]))
-    out.write(f"], {json.dumps(kept)[1:]}\n".encode())
+    return kept | {"WARNING": list(filter(None, [_overflow_warning(top_level)]))}

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 
 from .._analysis.compare import Change, Diff
-from .._metrics import LATER_OF_PHASE, OF_PHASE, OF_SPLIT
+from .._metrics import OF_PHASE, OF_SPLIT
 from .._model import Report
 from .._text import printable
 from .columns import sizes_text
 
 _ROW = ("rank", "id", "parent", "domain", "name", "module_class", "slowest_rank")
-_CELL, _LATER = ([metric.key for metric in metrics] for metrics in (OF_PHASE, LATER_OF_PHASE))
+_CELL = [metric.key for metric in OF_PHASE]
 _SPLIT = {f"split_{metric.key}": metric.key for metric in OF_SPLIT}
 _ONCE = ("parameters", "memory_at_peak_bytes", "shapes", "source")
-_HEADER = [*_ROW, "phase", "steps", *_CELL, "top_kernel", *_SPLIT, *_LATER, *_ONCE]
+_HEADER = [*_ROW, "phase", "steps", *_CELL, "top_kernel", *_SPLIT, *_ONCE]
 
 
 def _as_text(value: object) -> object:
@@ -44,7 +44,7 @@ def _records(report: Report) -> Iterator[dict[str, object]]:
             yield {
                 **(split if index == 0 else {}),
                 **{name: getattr(row, name) for name in _ROW},
-                **{name: getattr(cell, name) for name in (*_CELL, *_LATER)},
+                **{name: getattr(cell, name) for name in _CELL},
                 "phase": phase,
                 "steps": steps[row.rank],
                 "top_kernel": cell.kernels[0].name if cell.kernels else None,

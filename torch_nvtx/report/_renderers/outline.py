@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ..._wire import FUSED_DOMAIN
 from .._analysis import tree
 from .._model import Row
 
@@ -30,7 +31,7 @@ def _relative(name: str, above: str | None) -> str:
 
 
 def _name(row: Row, above: str | None) -> str:
-    if row.domain == "Fused":
+    if row.domain == FUSED_DOMAIN:
         return "fused: " + " + ".join(_relative(part, above) for part in row.name.split(" + "))
     return _relative(row.name, above) if row._is_layer else row.name
 

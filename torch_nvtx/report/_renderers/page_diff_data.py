@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..._wire import LOOP_DOMAIN, PHASE_DOMAINS
 from .._analysis.compare import Change, CostChange, Diff
-from .._analysis.split import LOOP_DOMAIN
 from .._model import Row, Split
 from .._text import printable
 from .outline import outline
@@ -30,7 +30,7 @@ def _rows(changes: dict[_Path, list[Change]], costs: dict[_Path, list[CostChange
     models = {path[-1].partition(".")[0] for path in paths if "." in path[-1]}
     rows = []
     for path, id_ in ids.items():
-        domain = "Forward" if path[-1].partition(".")[0] in models else LOOP_DOMAIN
+        domain = PHASE_DOMAINS["forward"] if path[-1].partition(".")[0] in models else LOOP_DOMAIN
         row = Row(id_, ids.get(path[:-1]), 0, domain, path[-1], None, None, None, None)
         larger = (max(c.before_ns or 0, c.after_ns or 0) for c in changes.get(path, ()))
         row.split = Split(round(sum(larger)))

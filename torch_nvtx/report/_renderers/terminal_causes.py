@@ -83,7 +83,7 @@ def work(report: Report, rank: Rank, shown: Sequence[Row], width: int) -> Iterat
 
 def memory(report: Report, rank: Rank, width: int) -> Iterator[Text]:
     peak, holders = rank.memory_peak_bytes, rank.memory_at_peak
-    if peak is None or holders is None:
+    if peak is None:
         return
 
     def amounts(row: Row) -> dict[str, float]:
@@ -99,7 +99,8 @@ def memory(report: Report, rank: Rank, width: int) -> Iterator[Text]:
 
     moment = "when it ran out" if rank.memory_refused_bytes else "at its peak"
     yield Text(f"Memory {moment}: {size(peak)}", "bold")
-    if (parts := {name: n for name, n in asdict(holders).items() if n}).keys() - {"other"}:
+    parts = {name: n for name, n in asdict(holders).items() if n} if holders else {}
+    if parts.keys() - {"other"}:
         yield Text(", ".join(f"{name} {size(n)}" for name, n in parts.items()))
     rows, least = [row for row in report.rows if row.rank == rank.rank], _SMALLEST_SHARE * peak
     large = _with_ancestors(rows, lambda row: max(amounts(row).values()) >= least)

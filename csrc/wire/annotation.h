@@ -10,20 +10,22 @@
 #include <string>
 #include <string_view>
 
-namespace torch_nvtx::annotation {
+#include "wire/format_1.h"
+#include "wire/wire.h"
+
+namespace torch_nvtx::wire::annotation {
 
 enum class Type : std::uint8_t {
-  kRange,
-  kForward,  // a paired range, or its recompute
-  kBackward,
-  kMark,
-  kStart,  // this and the next are the two ends of a range that any thread may end
-  kEnd,
-  kFact,
+  kRange = 0,  // in format 1, also 1 and 2
+  kMark = 3,
+  kStart = 4,  // this and the next are the two ends of a range that any thread may end
+  kEnd = 5,
+  kFact = 6,
 };
 
 struct Annotation {
   Type type;
+  Meaning meaning;
   std::string domain;
   std::string message;
   std::optional<std::uint64_t> payload;
@@ -32,16 +34,25 @@ struct Annotation {
 // Kineto links forward to backward by the lowest 48 bits, so the mark must be one of those.
 inline constexpr std::uint64_t kOurs = std::uint64_t{1} << 47U;
 inline constexpr unsigned kTypeShift = 44;
+// One more than the meaning. It is 0 in format 1 and for a fact, so that every release can read
+// which format a trace has.
+inline constexpr unsigned kMeaningShift = 48;
 inline constexpr std::uint64_t kHasDomain = std::uint64_t{1} << 43U;
 inline constexpr std::uint64_t kHasPayload = std::uint64_t{1} << 42U;
 inline constexpr std::string_view kAfterDomain = ": ";
 
-inline bool is_ours(std::int64_t number) { return static_cast<std::uint64_t>(number) >> 47U == 1; }
+inline bool is_ours(std::int64_t number) {
+  return number > 0 && (static_cast<std::uint64_t>(number) & kOurs) != 0 && number < (1LL << 53U);
+}
 
 // A payload that does not fit is left out.
-inline std::int64_t number(Type type, bool has_domain, std::optional<std::uint64_t> payload) {
+inline std::int64_t number(Type type, Meaning meaning, bool has_domain,
+                           std::optional<std::uint64_t> payload) {
+  static_assert(kDescriptions.size() < 32, "JavaScript reads 53 bits of a number");
+  const std::uint64_t stated = type == Type::kFact ? 0 : static_cast<std::uint64_t>(meaning) + 1;
   return static_cast<std::int64_t>(
-      kOurs | static_cast<std::uint64_t>(type) << kTypeShift | (has_domain ? kHasDomain : 0) |
+      stated << kMeaningShift | kOurs | static_cast<std::uint64_t>(type) << kTypeShift |
+      (has_domain ? kHasDomain : 0) |
       (payload && *payload < kHasPayload ? kHasPayload | *payload : 0));
 }
 
@@ -83,7 +94,9 @@ inline std::string unescaped(std::string_view text) {
 
 inline Annotation parse(std::string_view name, std::int64_t number) {
   const auto bits = static_cast<std::uint64_t>(number);
-  Annotation result{static_cast<Type>(bits >> kTypeShift & 7U), {}, {}, {}};
+  const auto type = static_cast<unsigned>(bits >> kTypeShift & 7U);
+  const bool is_range = type < static_cast<unsigned>(Type::kMark);
+  Annotation result{is_range ? Type::kRange : static_cast<Type>(type), {}, {}, {}, {}};
   if (const auto end = name.find(kAfterDomain);
       (bits & kHasDomain) != 0 && end != std::string_view::npos) {
     result.domain = unescaped(name.substr(0, end));
@@ -93,7 +106,16 @@ inline Annotation parse(std::string_view name, std::int64_t number) {
   if ((bits & kHasPayload) != 0) {
     result.payload = bits & (kHasPayload - 1);
   }
+  if (const std::uint64_t stated = bits >> kMeaningShift; stated != 0) {
+    result.meaning = meaning_numbered(stated - 1);
+  } else {
+    const format_1::Event event{result.domain, result.message,
+                                format_1::category_of_annotation_type(type),
+                                result.type != Type::kStart ? result.payload : std::nullopt};
+    result.meaning = result.type == Type::kMark ? format_1::meaning_of_mark(event)
+                                                : format_1::meaning_of_range(event, true);
+  }
   return result;
 }
 
-}  // namespace torch_nvtx::annotation
+}  // namespace torch_nvtx::wire::annotation

@@ -1,13 +1,48 @@
-"""Reads what torch_nvtx/_session/metadata.py stated about a process."""
+"""What a profile says about a process as a whole: the texts, and how they are read back."""
 
 import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import Enum
 
-from ..._errors import Error
+from .._errors import Error
 
-DOMAIN = "torch_nvtx"
+FORMAT = "format 2"
+_EARLIER_FORMATS = ("format 1",)  # whose facts have the same texts
+
+
+class Gap(Enum):
+    """Something that the recording lacks."""
+
+    MEMORY_AFTER_OTHER_PROFILER = "memory is cut"
+    MEMORY_IN_GRAPHS = "memory is in graphs"
+    MEMORY_OF_OTHER_ALLOCATOR = "memory is not reported"
+    MEMORY_HOLDERS = "holders of memory are not known"
+    GPU_WORK = "buffer ran full"
+
+
+def rank(number: int) -> str:
+    return f"rank {number}"
+
+
+def rank_count(count: int) -> str:
+    return f"ranks {count}"
+
+
+def recording(token: str) -> str:
+    return f"recorded in {token}"
+
+
+def layer(name: str, class_name: str, parameters: int | None, source: str | None) -> list[str]:
+    return [f"class {class_name}: {name}", f"layer {json.dumps([name, parameters, source])}"]
+
+
+def flops(signature: str, count: float) -> str:
+    return f"flops {count:.0f}: {signature}"
+
+
+_GAPS = {gap.value: gap for gap in Gap}
 
 
 @dataclass
@@ -18,7 +53,7 @@ class Facts:
     classes: dict[str, str] = field(default_factory=dict)
     layers: dict[str, tuple[int | None, str | None]] = field(default_factory=dict)  # size, source
     flops: dict[str, float] = field(default_factory=dict)  # by signature
-    is_memory_cut: bool = False
+    gaps: set[Gap] = field(default_factory=set)
 
     def _add_layer(self, text: str) -> None:
         with suppress(ValueError, TypeError, RecursionError):
@@ -39,7 +74,7 @@ class Facts:
             self._add_layer(text.removeprefix("layer "))
         elif found := re.fullmatch(r"flops (\d{1,29}): (.*)", text):
             self.flops[found[2]] = float(found[1])
-        elif text == "memory is cut":
-            self.is_memory_cut = True
-        elif re.fullmatch(r"format \d+", text) and text != "format 1":
+        elif text in _GAPS:
+            self.gaps.add(_GAPS[text])
+        elif re.fullmatch(r"format \d+", text) and text not in (FORMAT, *_EARLIER_FORMATS):
             raise Error("a newer torch_nvtx recorded it. Upgrade to read it.")

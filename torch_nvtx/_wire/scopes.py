@@ -1,0 +1,41 @@
+"""The ranges and marks that Python makes for torch_nvtx itself. csrc/wire/wire.h explains each."""
+
+from .._core import Meaning, Scope, own_scope
+
+
+def step(name: str, number: int) -> Scope:
+    return own_scope(Meaning.STEP, name, number)
+
+
+def part(name: str) -> Scope:
+    """Of a step, such as `data`, or a trainer's stage."""
+    return own_scope(Meaning.STEP_PART, name)
+
+
+def epoch(number: int) -> Scope:
+    return own_scope(Meaning.EPOCH, None, number)
+
+
+def whole_graph(name: str) -> Scope:
+    """Stands for the layers of a compiled graph that cannot be told apart."""
+    return own_scope(Meaning.LAYER, f"compiled {name}")
+
+
+def communication() -> Scope:
+    return own_scope(Meaning.COMMUNICATION)
+
+
+def window() -> Scope:
+    return own_scope(Meaning.WINDOW)
+
+
+def recording() -> Scope:
+    return own_scope(Meaning.RECORDING)
+
+
+def own_wait() -> Scope:
+    return own_scope(Meaning.OWN_WAIT)
+
+
+def mark_verdict(text: str, distance: int | None = None) -> None:
+    own_scope(Meaning.VERDICT, text, distance).mark()
