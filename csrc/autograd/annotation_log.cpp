@@ -23,6 +23,7 @@ std::int32_t& known_thread() {
   return thread;
 }
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a C function
 [[maybe_unused]] const int forgets_thread_in_child =
     pthread_atfork(nullptr, nullptr, [] { known_thread() = 0; });
 

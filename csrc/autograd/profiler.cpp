@@ -28,6 +28,7 @@ std::shared_ptr<AnnotationLog>& current_log() {
 std::optional<at::CallbackHandle> programs_ranges;
 
 // A child has a copy of the profiler, which would fill up and never be saved.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a C function
 [[maybe_unused]] const int stops_in_child = pthread_atfork(nullptr, nullptr, [] {
   current_run = 0;
   threads_in_profiler = 0;

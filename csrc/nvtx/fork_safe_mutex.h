@@ -27,6 +27,7 @@ class SpinLock {
 template <typename Tag, typename Mutex>
 struct HeldAcrossFork {
   static inline Mutex mutex;
+  // NOLINTNEXTLINE(bugprone-throwing-static-initialization): a C function
   static inline const int registered =
       pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
 };

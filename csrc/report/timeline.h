@@ -155,7 +155,7 @@ struct Event {
   std::string_view text;
   std::uint32_t category;
   std::optional<std::uint64_t> payload;
-  std::optional<wire::Meaning> meaning = {};  // where no category carries it
+  std::optional<wire::Meaning> meaning = std::nullopt;  // where no category carries it
 };
 
 // Per file, add the names of domains and then of categories before events, and launches and graph

@@ -42,7 +42,8 @@ inline constexpr std::uint64_t kHasPayload = std::uint64_t{1} << 42U;
 inline constexpr std::string_view kAfterDomain = ": ";
 
 inline bool is_ours(std::int64_t number) {
-  return number > 0 && (static_cast<std::uint64_t>(number) & kOurs) != 0 && number < (1LL << 53U);
+  const auto bits = static_cast<std::uint64_t>(number);
+  return (bits & kOurs) != 0 && bits >> 53U == 0;
 }
 
 // A payload that does not fit is left out.
