@@ -35,8 +35,9 @@ struct sigaction programs_action{};
 sem_t arrived;
 PyObject* save = nullptr;  // the GIL guards it
 
-void on_signal(int /*number*/) {
-  if (held_in == getpid()) {
+// A program that signals itself counts on the effect before its next statement.
+void on_signal(int /*number*/, siginfo_t* info, void* /*context*/) {
+  if (held_in == getpid() && info->si_pid != getpid()) {
     sem_post(&arrived);
   } else {
     sigaction(SIGTERM, &programs_action, nullptr);
@@ -52,7 +53,7 @@ struct sigaction current_action() {
 
 void step_aside() {
   held_in = 0;
-  if (current_action().sa_handler == on_signal) {
+  if (current_action().sa_sigaction == on_signal) {
     sigaction(SIGTERM, &programs_action, nullptr);
   }
 }
@@ -129,8 +130,8 @@ void run_before_sigterm(const py::object& function) {
     start_thread();
   }
   struct sigaction ours{};
-  ours.sa_handler = on_signal;
-  ours.sa_flags = SA_RESTART;
+  ours.sa_sigaction = on_signal;
+  ours.sa_flags = SA_RESTART | SA_SIGINFO;
   held_in = thread_runs_in;
   sigaction(SIGTERM, &ours, &programs_action);
 }

@@ -1,6 +1,7 @@
 """However a job ends, it ends as it would without us, and leaves its recording."""
 
 import json
+import os
 import signal
 import sys
 
@@ -46,6 +47,46 @@ def test_sigterm_leaves_the_steps_so_far(request, tmp_path, backend, handler):
         job.terminate()
         assert job.wait() == code
     assert report.read(*tmp_path.glob("out*")).steps == 20
+
+
+SIGNALS_TO_SELF = {
+    "kill": "os.kill(os.getpid(), 15)",
+    "raise again": "signal.signal(15, lambda *_: None); signal.raise_signal(15); "
+    "signal.signal(15, signal.SIG_DFL); signal.raise_signal(15)",
+    "from C": "import ctypes; ctypes.CDLL(None).kill(os.getpid(), 15)",
+}
+
+
+@pytest.mark.parametrize("way", SIGNALS_TO_SELF)
+def test_a_job_that_signals_itself_goes_no_further(tmp_path, way):
+    text = f"""{JOB}
+    import pickle; pickle.dumps(os.kill)
+    [step() for _ in range(20)]; {SIGNALS_TO_SELF[way]}; os._exit(0)
+    """
+    words = "profile", "--backend=torch", "-o", "out", sys.executable
+    command = sys.executable, "-m", "torch_nvtx", *words, processes.script(tmp_path, text)
+    with processes.running(*command, cwd=tmp_path) as job:
+        assert job.wait() == 128 + signal.SIGTERM
+    assert way == "from C" or report.read(tmp_path / "out").steps == 20
+
+
+def test_nsys_records_on_after_a_helper_is_ended_and_until_the_job_is(tmp_path, nsys):
+    text = f"""{JOB}
+    step()
+    ready, tell = os.pipe()
+    if not (helper := os.fork()):
+        model(torch.ones(4)); os.write(tell, b"."); time.sleep(600)
+    os.read(ready, 1); os.kill(helper, 15); os.waitpid(helper, 0)
+    [step() for _ in range(19)]
+    print(os.getpid(), "far in", flush=True); time.sleep(600)
+    """
+    words = "profile", "--backend=nsys", "-o", "out", sys.executable
+    command = sys.executable, "-m", "torch_nvtx", *words, processes.script(tmp_path, text)
+    with processes.running(*command, cwd=tmp_path) as job:
+        os.kill(int(processes.read_until(job, "far in").split()[-3]), signal.SIGTERM)
+        job.terminate()
+        assert job.wait() == 128 + signal.SIGTERM
+    assert max(rank.steps for rank in report.read(tmp_path / "out.nsys-rep").ranks) == 20
 
 
 @pytest.mark.parametrize(

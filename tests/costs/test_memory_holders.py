@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -40,6 +41,17 @@ def test_optimizer_state_in_containers_from_before_the_block():
     with torch_nvtx.profile(memory=True) as run:
         model(x)
     assert (held(run, "optimizer"), peak(run)) == (8, 28)
+
+
+def test_optimizer_state_in_objects_and_groups():
+    model, x = job()
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    projector = SimpleNamespace(matrices=[torch.ones(MIB)], of=model[0].weight, model=model)
+    optimizer.state[model[0].weight]["projector"] = projector
+    optimizer.param_groups[0]["buffer"] = torch.ones(MIB)
+    with torch_nvtx.profile(memory=True) as run:
+        model(x)
+    assert (held(run, "optimizer"), held(run, "parameters")) == (8, 4)
 
 
 def test_sparse_gradients():
@@ -121,6 +133,19 @@ def test_a_model_on_another_thread(starts_before):
         20,
         16,
     )
+
+
+def test_a_pool_from_before_the_block_makes_and_frees_batches():
+    model, x = job()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        with torch_nvtx.profile(memory=True) as run:
+            batch = []
+            for _ in range(3):
+                pool.submit(lambda: batch.append(torch.ones(8 * MIB))).result()
+                model(x)
+                pool.submit(batch.clear).result()
+    assert peak(run) == 4 + 32 + 16
 
 
 def test_a_block_that_another_thread_frees_leaves_the_level():

@@ -143,7 +143,7 @@ CASES = {
         1,
     ),
     "training in eval mode": ("A! back o1 " * 2, train("A! back o1") * 2, 2),
-    "no modules": ("back o1 back o1 o1", train("back o1") * 2 + train("o1"), 3),
+    "no modules": ("back o1 back o1 o1", train("back o1") + train("back o1 o1"), 2),
     "an unfinished step": (f"{STEP} A back", [*train(STEP), "incomplete: A back"], 1),
     "a step that compiles": (
         f"{STEP} compile {STEP * 2}",

@@ -71,14 +71,18 @@ def test_two_equal_models_that_one_line_steps_still_take_turns():
 
 
 @pytest.mark.parametrize("skip", [0, 1, 20])
-def test_one_that_steps_once_for_each_group(skip):
+@pytest.mark.parametrize("swaps_groups", [False, True])
+def test_one_that_steps_once_for_each_group(skip, swaps_groups):
     model = nn.Sequential(*(nn.Linear(4, 4) for _ in range(12)))
     optimizer = SGD([{"params": layer.parameters()} for layer in model], 0.0)
     with torch_nvtx.profile(skip, 4) as run:
         for step in range(30):
             with torch_nvtx.range(f"at {step}"):
                 model(X).sum().backward()
-            [optimizer.step() for _ in model]
+            for group in (groups := optimizer.param_groups):
+                optimizer.param_groups = [group] if swaps_groups else groups
+                optimizer.step()
+            optimizer.param_groups = groups
     assert (kinds(run), named(run.report, "optimizer").forward.calls) == ({"train": 4}, 48)
     chosen = [row.name for row in run.report.rows if row.name.startswith("at ")]
     assert chosen == [f"at {step}" for step in range(skip, skip + 4)]

@@ -1,6 +1,7 @@
 """Annotates a script that `torch-nvtx profile` started, as soon as it has imported torch."""
 
 import functools
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,16 +17,31 @@ from . import automatic, start
 from .sigterm import SigtermGuard
 from .torch_recorder import TorchRecorder
 
+_SECONDS_FOR_ALL_TO_GET_SIGTERM = 0.5
+
 
 def _guard(save: Callable[[], None], choice: StepChoice, patches: Patches) -> None:
     (guard := SigtermGuard(save)).install(patches)
     choice.on_recording = guard.turn
 
 
-def _have_nsys_stopped(request: Request) -> None:
-    """nsys gets a thread's last events only when it is stopped, or the process exits in order."""
+def _have_nsys_stopped(plan: Plan, choice: StepChoice) -> None:
+    """nsys gets a thread's last events only when it is stopped, or the process exits in order.
+
+    That stops it for all processes, so a helper that the job ends must not do it.
+    """
+    from ..record import _processes  # not needed before now
+
+    choice.status.is_ending, deadline = True, time.monotonic() + _SECONDS_FOR_ALL_TO_GET_SIGTERM
+    while any(
+        each.takes_part and not each.is_ending and _processes.is_apart_from_us(each.pid)
+        for each in JobStatus.of_all(plan)
+    ):
+        if time.monotonic() > deadline:
+            return
+        time.sleep(0.02)
     devices.wait(is_terminated=True)
-    request.ask_command_to_stop()
+    Request.of(plan).ask_command_to_stop()
 
 
 def follow(plan: Plan, patches: Patches) -> None:
@@ -41,7 +57,7 @@ def follow(plan: Plan, patches: Patches) -> None:
             recorder.log_until_started()
         window.record_with(recorder, patches, is_windowed=plan.is_windowed)
     elif UNDER_NSYS:
-        _guard(functools.partial(_have_nsys_stopped, request), choice, patches)
+        _guard(functools.partial(_have_nsys_stopped, plan, choice), choice, patches)
     patches.replace(window, "has_recording_range", plan.records_graph_captures)
     include, exclude = tuple(plan.include) or None, tuple(plan.exclude)
     layers = LayerFilter(include, exclude, plan.max_depth, by_class_name=True)

@@ -11,6 +11,7 @@ from torch._C import _autograd, _profiler
 
 _SYSTEM_THREAD_IDS = 1  # CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM
 _CUDA_EVENTS = 36  # CUPTI_ACTIVITY_KIND_CUDA_EVENT
+_ALWAYS_TIMING_EVENTS = range(26, 130_000)  # the versions of CUPTI in CUDA 12.8 and 12.9
 
 
 def _cupti() -> ctypes.CDLL | None:
@@ -51,7 +52,10 @@ class Kineto:
         if self._cupti is not None:
             # Kineto says which stream another waits for only if it gets these records, and does not
             # ask for them. It does ask for their times, which would make streams wait needlessly.
-            self._cupti.cuptiActivityEnable(_CUDA_EVENTS)
+            version = ctypes.c_uint32()
+            self._cupti.cuptiGetVersion(ctypes.byref(version))
+            if version.value not in _ALWAYS_TIMING_EVENTS:
+                self._cupti.cuptiActivityEnable(_CUDA_EVENTS)
             getattr(self._cupti, "cuptiActivityEnableCudaEventDeviceTimestamps", bool)(False)
 
     def start(self) -> None:

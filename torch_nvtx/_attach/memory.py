@@ -1,7 +1,9 @@
 """Records allocations, and says which of them are parameters, gradients and optimizer state."""
 
+import queue
 import threading
 from collections.abc import Iterable
+from concurrent.futures.thread import _WorkItem
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -20,7 +22,7 @@ from .._steps import optimizers
 from .._steps.hooks import Hooks
 from .._wire.facts import Gap
 from . import other_profilers
-from .tensors import tensors_in
+from .tensors import state_of_optimizer, tensors_in
 
 # As csrc/wire/texts.h numbers them.
 _PARAMETERS, _GRADIENTS, _OPTIMIZER = range(3)
@@ -97,7 +99,7 @@ class _Holders:
     @guarded
     def after_optimizer(self, optimizer: object) -> None:
         if self._is_on:
-            self._mark(_OPTIMIZER, [object.__getattribute__(optimizer, "__dict__").get("state")])
+            self._mark(_OPTIMIZER, state_of_optimizer(optimizer))
 
     @guarded
     def before_replay(self) -> None:
@@ -106,18 +108,24 @@ class _Holders:
             metadata.state(Gap.MEMORY_IN_GRAPHS.value)
 
 
-def _listen_to_new_threads(autograd: Autograd, patches: Patches) -> None:
-    """A block that one thread allocates, another may free."""
+def _listen_to_other_threads(autograd: Autograd, patches: Patches) -> None:
+    """A block that one thread allocates, another may free.
+
+    Only a thread itself can begin to listen: as it starts, or else as it gets work or hands it on.
+    """
 
     def listening(original: AnyFunction) -> AnyFunction:
-        def _bootstrap_inner(self: threading.Thread) -> Any:
+        def method(*args: Any, **kwargs: Any) -> Any:
             with attempt():
                 autograd.listen_to_this_thread()
-            return original(self)
+            return original(*args, **kwargs)
 
-        return _bootstrap_inner
+        return method
 
     patches.wrap(threading.Thread, "_bootstrap_inner", listening)
+    patches.wrap(_WorkItem, "run", listening)
+    patches.wrap(queue.Queue, "get", listening)
+    patches.wrap(queue.Queue, "put", listening)
 
 
 def install(hooks: Hooks, patches: Patches) -> None:
@@ -144,6 +152,6 @@ def install(hooks: Hooks, patches: Patches) -> None:
 
     other_profilers.around(patches, other_profilers.STARTS, before=make_way)
     patches.after_fork(autograd.stop_listening_to_memory)
-    _listen_to_new_threads(autograd, patches)
+    _listen_to_other_threads(autograd, patches)
     hooks.observe(holders := _Holders(autograd))
     session.install_while_recording(holders.install)

@@ -54,6 +54,7 @@ class _Step:
     first: Call | None = None
     layers: set[Hashable] = field(default_factory=set)
     optimizers: Counter[Hashable] = field(default_factory=Counter)  # how often each has stepped
+    groups: Counter[Hashable] = field(default_factory=Counter)  # the same, with each first group
     helper_calls: Counter[str] = field(default_factory=Counter)
     has_grad: bool = False
     has_backward: bool = False
@@ -153,7 +154,8 @@ class StepDetector:
         if isinstance(work, Optimizer):
             may_repeat = step.has_backward and not step.is_followed_by_data
             most = max(_MOST_REPEATS, work.groups) if may_repeat else 1
-            return step.optimizers[work.identity] >= most or (job.trains and not step.is_training)
+            repeats = step.groups[work.identity, work.first_group]
+            return repeats >= most or (job.trains and not step.is_training)
         if isinstance(work, Backward):
             has_no_model = bool(step.optimizers) and step.first is None
             return has_no_model or (job.trains and not step.is_training)
@@ -240,6 +242,7 @@ class StepDetector:
                 kind = turns.setdefault(work.weights, new)
                 step.kind = step.kind if step.optimizers else kind
             step.optimizers[work.identity] += 1
+            step.groups[work.identity, work.first_group] += 1
             repeats = step.optimizers[work.identity]
             self._job.is_irregular |= repeats > 1
             step.last_work = (Optimizer, work.weights, repeats)

@@ -40,6 +40,7 @@ class Optimizer:
     identity: Hashable
     weights: Hashable  # equal for an optimizer that is made again for the same weights
     groups: int = 1  # of parameters
+    first_group: Hashable = None  # a script may give it another for each call
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from . import calls, events
 from .cuda_graphs import CudaGraphs
 from .found import FoundSteps
 from .loop import LoopRange
-from .turns import Turns, groups_of
+from .turns import Turns, first_weights, groups_of
 from .window import window
 
 # All the optimizers that hooks step during one backward pass count as this one.
@@ -192,7 +192,8 @@ class Hooks:
             return thread.stepping
         has_closure = callable(closure) and not modules.is_module(closure)
         turn = self.turns.of(optimizer, is_first_in_step=thread.has_gradients or has_closure)
-        work = events.Optimizer(id(optimizer), turn, len(groups_of(optimizer)))
+        groups, first = len(groups_of(optimizer)), first_weights(optimizer)
+        work = events.Optimizer(id(optimizer), turn, groups, first)
         range_ = LoopRange("optimizer")
         self._note_training(is_stepping=True)
         if has_closure:  # its calls of the model come first, and tell which step this is

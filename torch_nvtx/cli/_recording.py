@@ -97,14 +97,17 @@ class Recording:
                 threading.Thread(target=_try, args=[each]) for each in self._companions(undo)
             ]
 
+            running = undo.enter_context(ExitStack())
+
             def on_start(pid: int) -> None:
                 self._job.pid = pid
                 for thread in threads:
                     thread.start()
-                    undo.callback(thread.join)
-                undo.callback(self._job.ended.set)
+                    running.callback(thread.join)
+                running.callback(self._job.ended.set)
 
             code = run_command(launch, self._plan, on_start)
+            running.close()  # one of them may be waiting for nsys to write its report
             is_recorded = bool(backend.files_in(path))
         return 0 if self._was_stopped else code, is_recorded
 

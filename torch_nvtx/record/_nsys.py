@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,8 +12,8 @@ from . import _processes
 from ._backends import Backend, Launch, size_of
 from ._plan import Plan
 
-# The raw events are copied into a stream, and that becomes the report and then an SQLite export.
-_COPIES = 4
+# Of nsys's raw events. The stream, report and export that follow are several times smaller.
+_BYTES_PER_EVENT = 500
 
 
 def _by_option(words: Sequence[str]) -> list[list[str]]:
@@ -30,7 +29,7 @@ def _as_output(path: Path) -> str:
 
 
 def _temporary_folder() -> Path:
-    return Path(os.environ.get("NSYS_TMPDIR") or tempfile.gettempdir())
+    return Path(os.environ.get("TMPDIR") or "/tmp")
 
 
 class Nsys(Backend):
@@ -46,7 +45,7 @@ class Nsys(Backend):
         self.traces_graph_nodes = "--cuda-graph-trace=node" in "=".join(flags)
         self.follows_window = not self._given("--capture-range", "-c")
         is_timed = self._given("--delay", "-y", "--duration", "-d", "--start-later", "-Y")
-        self.bytes_per_event = 240 if self.follows_window and not is_timed else None
+        self.bytes_per_event = _BYTES_PER_EVENT if self.follows_window and not is_timed else None
         if self._given("-o", "--output"):
             raise Error("name the report with --output, and not through --nsys")
         named = self._given("--session-new")
@@ -75,9 +74,6 @@ class Nsys(Backend):
             ("--cpuctxsw",): "none",
             ("--session-new",): self._session,
         }
-        # For which stream waits for which. An older nsys records that with any trace of CUDA.
-        if "--cuda-event-trace" in self._known:
-            defaults["--cuda-event-trace",] = "auto"
         if self._force:  # for what --export writes beside the report
             defaults["--force-overwrite", "-f"] = "true"
         if plan.on_demand:
@@ -122,4 +118,4 @@ class Nsys(Backend):
         command = None if self._storage else _processes.command_under_nsys(pid)
         if command and (number := _processes.variable_of(command, "NSYS_PROFILING_SESSION_ID")):
             self._storage = _temporary_folder() / f"nvidia/nsight_systems/quadd_session_{number}"
-        return _COPIES * size_of(self._storage.glob("injection_files/*") if self._storage else ())
+        return size_of(self._storage.glob("injection_files/*") if self._storage else ())

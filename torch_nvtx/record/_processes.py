@@ -22,6 +22,14 @@ def is_alive(pid: int) -> bool:
     return False
 
 
+def is_apart_from_us(pid: int) -> bool:
+    """Whether it runs, and is neither this process nor one below it."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        return _runs(process) and psutil.Process() not in (process, *process.parents())
+    return False
+
+
 def command_under_nsys(nsys: int) -> int | None:
     """nsys starts the command through a launcher, as the leader of a new session."""
     with suppress(psutil.Error, ProcessLookupError):

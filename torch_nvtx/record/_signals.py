@@ -82,7 +82,11 @@ def run_passing_signals(
         is_for_command = is_nsys and number not in _STOPPING
         target = command_under_nsys(process.pid) if is_for_command else process.pid
         with suppress(ProcessLookupError):
-            if target is not None and not reached_our_group:
+            is_ours_alone = is_nsys and number == signal.SIGTERM and not reached_our_group
+            # As nsys would, but it loses its report if it gets the signal while it is stopped.
+            if is_ours_alone and (job := command_under_nsys(process.pid)):
+                os.killpg(job, number)
+            elif target is not None and not reached_our_group:
                 os.kill(target, number)
             elif target is not None and (group := os.getpgid(target)) != os.getpgrp():
                 os.killpg(group, number)  # it has left our group, as `timeout` does
