@@ -3,6 +3,8 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/function_schema.h>
 #include <ATen/record_function.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <torch/csrc/autograd/forward_grad.h>
 
 #include <algorithm>
 #include <memory>
@@ -219,8 +221,9 @@ std::unique_ptr<at::ObserverContext> begin_signature(const at::RecordFunction& e
   if (found->second.is_free) {
     return nullptr;
   }
-  // Tracing, or a wrapper such as DTensor. The operators that really run follow.
-  bool is_stand_in = false;
+  // Tracing, a wrapper such as DTensor, or a mode such as that of selective checkpointing. The
+  // operators that really run follow.
+  bool is_stand_in = c10::impl::dispatch_mode_enabled();
   for (const c10::IValue& input : event.inputs()) {
     for_each_tensor(input, [&](const at::Tensor& tensor) {
       is_stand_in |= tensor.is_meta() ||
@@ -234,9 +237,16 @@ std::unique_ptr<at::ObserverContext> begin_signature(const at::RecordFunction& e
   signature->traits = &found->second;
   text.resize(name.size());
   char separator = ' ';
+  // In forward-mode differentiation, its sizes do not tell how many products an operator does.
+  const bool may_be_dual = torch::autograd::ForwardADLevel::try_get_by_idx(0) != nullptr;
   for (const c10::IValue& input : event.inputs()) {
     if (!found->second.has_many_lists) {
-      append_value(text += std::exchange(separator, ';'), input);
+      text += std::exchange(separator, ';');
+      if (may_be_dual && input.isTensor()) {
+        text += '?';
+      } else {
+        append_value(text, input);
+      }
     }
   }
   if (name.rfind("aten::", 0) != 0) {

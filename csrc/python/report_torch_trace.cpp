@@ -174,10 +174,11 @@ class TorchTrace final : public TraceReader {
       if (arguments.find(sizes_) != nullptr && range.closed &&
           name.find("::") != std::string_view::npos &&
           name.find("autograd::") == std::string_view::npos) {
-        timeline().add_operation(thread_of(event), range.start, range.end,
-                                 signature_of(name, arguments.find(sizes_), arguments.find(types_),
-                                              arguments.find(values_)),
-                                 false);
+        timeline().add_operation(
+            thread_of(event), range.start, range.end,
+            signature_of(name, arguments.find(sizes_), arguments.find(strides_),
+                         arguments.find(types_), arguments.find(values_)),
+            false);
       }
     }
   }
@@ -304,7 +305,8 @@ class TorchTrace final : public TraceReader {
   Key type_{"ph"}, process_{"pid"}, thread_{"tid"}, time_{"ts"}, duration_{"dur"};
   Key category_{"cat"}, name_{"name"}, arguments_{"args"}, finished_{"finished"};
   Key sequence_{"Sequence number"}, forward_thread_{"Fwd thread id"};
-  Key sizes_{"Input Dims"}, types_{"Input type"}, values_{"Concrete Inputs"};
+  Key sizes_{"Input Dims"}, strides_{"Input Strides"}, types_{"Input type"},
+      values_{"Concrete Inputs"};
   Key bytes_{"Bytes"}, total_{"Total Allocated"}, address_{"Addr"};
   Key device_type_{"Device Type"}, device_id_{"Device Id"};
   Key correlation_{"correlation"}, device_{"device"}, copying_device_{"inDevice"},

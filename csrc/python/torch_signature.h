@@ -1,4 +1,4 @@
-// Puts an operator's arguments, as torch.profiler lists them, into the form of wire/wire.h.
+// Puts an operator's arguments, as torch.profiler lists them, into the form of wire/texts.h.
 #pragma once
 
 #include <string>
@@ -29,9 +29,9 @@ inline void append_sizes(std::string& text, PyObject* sizes) {
   text += ']';
 }
 
-// The three lists have an item for each argument.
-inline std::string signature_of(std::string_view name, PyObject* all_sizes, PyObject* types,
-                                PyObject* values) {
+// The lists have an item for each argument. Older traces have no strides.
+inline std::string signature_of(std::string_view name, PyObject* all_sizes, PyObject* strides,
+                                PyObject* types, PyObject* values) {
   std::string text(name);
   for (Py_ssize_t index = 0; PyObject* sizes = item_of(all_sizes, index); ++index) {
     const std::string_view type = text_at(types, index);
@@ -44,6 +44,9 @@ inline std::string signature_of(std::string_view name, PyObject* all_sizes, PyOb
       text += ']';
     } else if (type.empty() || starts_with(type, "Scalar") || type == "GenericList") {
       text += text_at(values, index);
+    } else if (item_of(sizes, 0) != nullptr && item_of(strides, index) != nullptr &&
+               item_of(item_of(strides, index), 0) == nullptr) {
+      text += '?';  // with sizes and no strides, it may be sparse
     } else {
       append_sizes(text.append(type), sizes);
     }

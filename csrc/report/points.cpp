@@ -10,6 +10,16 @@
 namespace torch_nvtx::report {
 namespace {
 
+// An operator that calls itself again stood in for that call. Autocast changes only the type. A
+// wrapper such as DTensor may also try the call on fake tensors, so what ran cannot be told.
+void revise_by_inner_call(Point& outer, const Cost& inner) {
+  if (inner.status == Cost::kCounted && inner.flops == outer.cost->flops) {
+    outer.cost = &inner;
+  } else {
+    outer.status = Cost::kUnreadable;
+  }
+}
+
 // Work is counted once: by the outermost operator that has a formula. One that lacks a formula is
 // of no concern if it only calls others that have one.
 void add_operations(const Timeline& timeline, const Process& process, std::vector<Point>& points) {
@@ -19,6 +29,7 @@ void add_operations(const Timeline& timeline, const Process& process, std::vecto
   });
   Index thread = kNone;
   Time outermost_until = 0;
+  std::size_t settled = 0;  // the point of the outermost operator with a formula
   Time settled_until = 0;
   std::size_t unknown = 0;  // the point of the outermost operator with no formula
   Time unknown_until = 0;
@@ -35,9 +46,13 @@ void add_operations(const Timeline& timeline, const Process& process, std::vecto
     if (is_outermost && !operation.has_byte_marks) {
       points.push_back({operation.start, thread, Point::kBytes, 0, cost.bytes});
     }
+    if (operation.end <= settled_until && cost.name == points[settled].cost->name) {
+      revise_by_inner_call(points[settled], cost);
+    }
     Cost::Status status = operation.end <= settled_until ? Cost::kLight : cost.status;
     const bool is_in_unknown = operation.end <= unknown_until;
     if (status == Cost::kCounted || status == Cost::kUnreadable) {
+      settled = points.size();
       settled_until = operation.end;
       if (is_in_unknown) {
         points[unknown].status = Cost::kLight;

@@ -1,11 +1,14 @@
 """Expected values are closed forms."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import torch_nvtx
 from support import processes
@@ -41,6 +44,7 @@ def attention(**options):
 
 
 HEADS = (2, 4, 32, 16)
+HALVES = "c10::Half[1,{0},{1},8];c10::Half[1,{2},{3},8];c10::Half[1,{2},{3},8]"
 ATTENTION = 4 * 2 * 4 * 32 * 32 * 16
 LSTM_WEIGHTS = 2 * (4 * 6 * (8 + 6) + 4 * 6 * (12 + 6))
 CASES = {  # the body, its inputs, the forward's FLOPs, and the backward's as a multiple
@@ -53,6 +57,8 @@ CASES = {  # the body, its inputs, the forward's FLOPs, and the backward's as a 
     "transposed": (nn.ConvTranspose2d(4, 6, 3, 2), [(2, 4, 5, 5)], 2 * 200 * 6 * 9, 2),
     "attention": (attention(), [HEADS] * 3, ATTENTION, 2.5),
     "causal": (attention(is_causal=True), [HEADS] * 3, ATTENTION / 2, 2.5),
+    "more keys": (attention(is_causal=True), [(1, 1, 3, 8), *[(1, 1, 9, 8)] * 2], 32 * 6, 2.5),
+    "more queries": (attention(is_causal=True), [(1, 1, 5, 8), *[(1, 1, 3, 8)] * 2], 32 * 12, 2.5),
     "grouped queries": (attention(enable_gqa=True), [HEADS, *[(2, 2, 32, 16)] * 2], ATTENTION, 2.5),
     "lstm": (nn.LSTM(8, 6, 2, bidirectional=True), [(5, 3, 8)], 2 * 15 * LSTM_WEIGHTS, 2),
     "gru": (lambda x, h, gru=nn.GRU(8, 6): gru(x, h), [(5, 3, 8), (1, 3, 6)], 30 * 18 * 14, 2),  # noqa: B008
@@ -65,6 +71,60 @@ def test_an_operator_forward_and_backward(name):
     result, row = counted(body, *inputs)
     assert (row.forward.flops, row.backward.flops) == (forward, forward * multiple)
     assert result.uncounted == []
+
+
+def test_the_type_is_the_one_that_was_multiplied():
+    with torch.autocast("cpu", torch.bfloat16):
+        _, cast = counted(torch.addmm, (4,), (8, 16), (16, 4), backward=False)
+    codes, halves = torch.ones(4, 16, dtype=torch.int8), torch.ones(8, 16).bfloat16()
+    _, quantized = counted(torch._weight_int8pack_mm, halves, codes, halves[0, :4], backward=False)
+    assert cast.forward.flops_by_type == quantized.forward.flops_by_type == {"bfloat16": 1024}
+
+
+def test_a_complex_multiply_add_is_eight():
+    a = torch.ones(8, 8, dtype=torch.cfloat)
+    assert counted(torch.mm, a, a, backward=False)[1].forward.flops == 8 * 8**3
+
+
+@pytest.mark.parametrize(("saved", "again"), [([torch.ops.aten.mm.default], 0), ([], 1)])
+def test_selective_checkpointing_counts_what_it_runs_again(saved, again):
+    def body(a, b):
+        contexts = partial(create_selective_checkpoint_contexts, saved)
+        return checkpoint(lambda: a.mm(b).tanh(), use_reentrant=False, context_fn=contexts)
+
+    _, row = counted(body, (8, 16), (16, 4))
+    assert (row.forward.flops, row.backward.flops) == (1024, 1024 * (2 + again))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_forward_mode_gives_no_count():
+    with forward_ad.dual_level():
+        a = forward_ad.make_dual(torch.ones(8, 8), torch.ones(8, 8))
+        assert counted(torch.mm, a, a, backward=False)[1].forward.flops is None
+
+
+class FirstRows(torch.Tensor):
+    """Multiplies a part of what it seems to be, as a DTensor does."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_dispatch__(cls, operator, types, args, kwargs=None):
+        return operator(torch.ones(2, 8), args[1])
+
+
+@pytest.mark.parametrize("kind", ["sparse", "subclass"])
+def test_others_traces_give_no_count_for_what_only_seems_dense(tmp_path, kind):
+    is_sparse = kind == "sparse"
+    odd = (
+        torch.eye(8).to_sparse()
+        if is_sparse
+        else FirstRows._make_wrapper_subclass(FirstRows, (8, 8))
+    )
+    with torch.profiler.profile(record_shapes=True) as theirs, torch_nvtx.emit_to_profiler():
+        Layer(torch.mm)(odd, torch.ones(8, 4))
+    theirs.export_chrome_trace(str(tmp_path / "trace.json"))
+    assert named(report.read(tmp_path / "trace.json"), "Layer").forward.flops is None
 
 
 def test_the_fast_path_of_an_encoder_layer():
@@ -82,6 +142,11 @@ def test_the_fast_path_of_an_encoder_layer():
             "aten::_scaled_mm c10::Float8_e4m3fn[8,16];c10::Float8_e4m3fn[16,4];float[];float[]",
             1024,
         ),
+        ("aten::_scaled_mm c10::Float4_e2m1fn_x2[8,16];c10::Float4_e2m1fn_x2[16,4]", 2048),
+        # Three queries that follow six keys see 7, 8 and 9 of the nine.
+        (f"aten::_scaled_dot_product_flash_attention {HALVES.format(1, 3, 1, 9)};;True", 32 * 24),
+        (f"aten::_efficient_attention_forward {HALVES.format(3, 1, 9, 1)};;;;;;;2", 32 * 24),
+        (f"aten::_efficient_attention_forward {HALVES.format(3, 1, 9, 1)};;;;;;;1", 32 * 6),
         ("aten::_grouped_mm c10::BFloat16[8,16];c10::BFloat16[3,16,4];int[3]", 1024),
         ("aten::_grouped_mm c10::BFloat16[3,8,16];c10::BFloat16[3,16,4]", 3072),
         ("aten::_cudnn_rnn float[5,3,8];[float[24,8],float[24,6],float[24]];4", 30 * 24 * 14),
@@ -211,6 +276,15 @@ def test_rates_need_a_peak_and_diff_shows_what_changed(tmp_path):
         ("NVIDIA H100 PCIe", 756.5, 2000),
         ("NVIDIA A100-PG509-200", 312, None),
         ("NVIDIA L4", 121, 300),
+        ("NVIDIA GB200", 2500, 8000),
+        ("NVIDIA H20", 148, 4000),
+        ("NVIDIA H200", 989.5, 4800),
+        ("NVIDIA A10", 125, 600),
+        ("NVIDIA A10G", None, None),
+        ("Tesla T4", None, 320),
+        ("NVIDIA GeForce RTX 3090 Ti", None, None),
+        ("AMD Instinct MI250X", 191.5, 1638),
+        ("AMD Instinct MI250X / MI250", None, None),
         ("NVIDIA L40", None, None),
         ("NVIDIA GH200", None, None),
         ("NVIDIA RTX A1000", None, None),

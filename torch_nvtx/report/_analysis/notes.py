@@ -99,8 +99,8 @@ def _about_flops(report: Report) -> Iterator[str]:
         for _, cell in row._cells()
     ):
         yield (
-            "Some rows have no FLOPs, since sizes were symbolic, nested, sparse, hidden by vmap or "
-            "torch.func, or not recorded."
+            "Some rows have no FLOPs, since sizes were symbolic, nested, sparse, hidden by vmap, "
+            "torch.func or a tensor subclass, or not recorded."
         )
 
 

@@ -15,9 +15,12 @@ from .signature import Arguments, Unreadable
 class Work(NamedTuple):
     flops: float
     outputs: int | None = None
+    type_from: int | None = None  # the argument in whose type it multiplies, if that is unusual
 
 
 Formula = Callable[[Arguments], Work]
+
+_MASK_FROM_BOTTOM_RIGHT = 2  # a custom_mask_type
 
 
 def _product(given: Arguments, left: int = 0, sums_batches: bool = False) -> Work:
@@ -28,9 +31,9 @@ def _product(given: Arguments, left: int = 0, sums_batches: bool = False) -> Wor
 
 
 def _linear(given: Arguments, weight: int = 1) -> Work:
-    """The weight may be packed, so only its first size is used."""
+    """The weight may be packed or quantized, so only its first size is used."""
     x, features = given.sizes(0), given.sizes(weight)[0]
-    return Work(2 * math.prod(x) * features, math.prod(x[:-1]) * features)
+    return Work(2 * math.prod(x) * features, math.prod(x[:-1]) * features, type_from=0)
 
 
 def _grouped_product(given: Arguments) -> Work:
@@ -75,18 +78,32 @@ def _convolution_backward(given: Arguments) -> Work:
     return Work(once * sum(wanted), given.count(1) * wanted[0] + given.count(2) * wanted[1])
 
 
+def _causal_pairs(queries: int, keys: int, is_aligned_at_end: bool) -> float:
+    """How many pairs attend, where the first query and key are aligned, or the last."""
+    if queries == keys > 1:
+        return queries * keys / 2  # as is customary, without the diagonal's other half
+    side = min(queries, keys)
+    rest = keys - side if is_aligned_at_end else queries - side
+    return side * (side + 1) // 2 + side * rest
+
+
 def _attention(
-    given: Arguments, query: int, causal: int, heads_last: bool = False, packed: int | None = None
+    given: Arguments,
+    query: int,
+    causal: int,
+    heads_last: bool = False,
+    packed: int | None = None,
+    is_flash: bool = False,
 ) -> Work:
     """Every query head attends, however few heads of keys there are. A gradient comes first."""
     if packed is not None and given.is_given(packed):  # the sequences' lengths are on the GPU
         raise Unreadable
     q, k, v = (given.sizes(query + offset) for offset in range(3))
     axis = -3 if heads_last else -2
-    flops: float = 2 * math.prod(q[:-1]) * k[axis] * (q[-1] + v[-1])
-    # One query that is aligned with the last key, as in decoding, sees all the keys.
-    if given.number(causal) and not (heads_last and q[axis] == 1):
-        flops /= 2
+    pairs: float = q[axis] * k[axis]
+    if mask := given.number(causal):
+        pairs = _causal_pairs(q[axis], k[axis], is_flash or mask == _MASK_FROM_BOTTOM_RIGHT)
+    flops = 2 * (math.prod(q[:-1]) // max(q[axis], 1)) * pairs * (q[-1] + v[-1])
     if query > 0:
         return Work(2.5 * flops, sum(map(math.prod, (q, k, v))))
     return Work(flops, math.prod(q[:-1]) * v[-1])
@@ -140,18 +157,21 @@ _BY_NAMES: dict[str, Formula] = {
         _convolution, first=1, padding=4, stride=5, dilation=6
     ),
     "cudnn_convolution_transpose miopen_convolution_transpose": _transposed_convolution,
-    f"{_SDPA}_flash_attention {_SDPA}_flash_attention_for_cpu": partial(
-        _attention, query=0, causal=4
-    ),
-    f"{_SDPA}_flash_attention_backward": partial(_attention, query=1, causal=11),
+    f"{_SDPA}_flash_attention": partial(_attention, query=0, causal=4, is_flash=True),
+    f"{_SDPA}_flash_attention_backward": partial(_attention, query=1, causal=11, is_flash=True),
+    f"{_SDPA}_flash_attention_for_cpu": partial(_attention, query=0, causal=4),
     f"{_SDPA}_flash_attention_for_cpu_backward": partial(_attention, query=1, causal=7),
     f"{_SDPA}_efficient_attention {_SDPA}_cudnn_attention": partial(_attention, query=0, causal=6),
     f"{_SDPA}_efficient_attention_backward": partial(_attention, query=1, causal=11),
     f"{_SDPA}_cudnn_attention_backward": partial(_attention, query=1, causal=14),
     f"{_SDPA}_fused_attention_overrideable": partial(_attention, query=0, causal=5),
     f"{_SDPA}_fused_attention_overrideable_backward": partial(_attention, query=1, causal=13),
-    "_flash_attention_forward": partial(_attention, query=0, causal=8, heads_last=True, packed=3),
-    "_flash_attention_backward": partial(_attention, query=1, causal=11, heads_last=True, packed=6),
+    "_flash_attention_forward": partial(
+        _attention, query=0, causal=8, heads_last=True, packed=3, is_flash=True
+    ),
+    "_flash_attention_backward": partial(
+        _attention, query=1, causal=11, heads_last=True, packed=6, is_flash=True
+    ),
     "_efficient_attention_forward": partial(
         _attention, query=0, causal=9, heads_last=True, packed=4
     ),

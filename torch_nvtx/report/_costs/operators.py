@@ -142,6 +142,20 @@ def _work(name: str, signature: str, given: Arguments, stated: Mapping[str, floa
     return work
 
 
+def _operand(given: Arguments, work: Work) -> Tensor | None:
+    """One that is multiplied, and not a bias or a scale."""
+    tensors = given.all_tensors()
+    if work.type_from is not None:
+        return tensors[work.type_from]
+    return next((t for t in tensors[1:] if len(t.sizes) > 1), tensors[0] if tensors else None)
+
+
+def _parts_of(operand: Tensor) -> int:
+    """The real multiply-adds in one of its elements. A byte of FP4 holds two numbers."""
+    kind = operand.type.lower()
+    return 4 if "complex" in kind else 2 if "float4" in kind else 1
+
+
 def price(stated: Mapping[str, float], text: bytes) -> tuple[int, float, int, int, str]:
     """The fields of a Cost in C++. `stated` has what the profiled script's own formulas gave."""
     signature = text.decode(errors="replace")
@@ -156,12 +170,11 @@ def price(stated: Mapping[str, float], text: bytes) -> tuple[int, float, int, in
     except Unreadable:
         return Status.UNREADABLE, 0, 0, -1, name
     if work is not None:
-        # Of the operand that is multiplied, and not of a bias or a scale.
-        operand = next(
-            (t for t in tensors[1:] if len(t.sizes) > 1), tensors[0] if tensors else None
-        )
+        operand = _operand(given, work)
         kind = NUMBER_TYPES.index(_type_of(operand)[0] if operand else "other")
-        return Status.COUNTED, work.flops, kind, _bytes(tensors, work.outputs), name
+        is_by_our_formula = name not in _users_formulas and signature not in stated
+        flops = work.flops * (_parts_of(operand) if operand and is_by_our_formula else 1)
+        return Status.COUNTED, flops, kind, _bytes(tensors, work.outputs), name
     is_heavy = not name.startswith("aten::") or _HEAVY_IN_TORCH.search(name)
     outputs = max((t.count for t in tensors), default=0) if name in _RETURNS_ITS_SIZE else None
     status = Status.UNKNOWN if is_heavy and not _LIGHT.match(name) else Status.LIGHT

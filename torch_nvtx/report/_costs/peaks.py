@@ -27,13 +27,25 @@ _DEVICES: list[tuple[str, tuple[float | None, ...], float | None]] = [
     (r"H200$", _H100, 4800),
     # NVIDIA's Blackwell data sheet, for one GPU of an HGX B200
     (r"B200$", (37, 75, 1100, 2250, 2250, 4500, 4500), 7700),
+    # NVIDIA's GB200 NVL72 specifications, for one GPU
+    (r"GB200$", (40, 80, 1250, 2500, 2500, 5000, 5000), 8000),
+    # NVIDIA has published no data sheet for the H20. These are the figures that its sellers give.
+    (r"H20$", (None, None, None, 148, 148, 296, 296), 4000),
+    # NVIDIA's T4 and A10 data sheets. An A10G is another device.
+    (r"T4$", (None, 8.1, None, 65, None, None, 130), 320),
+    (r"A10$", (None, 31.2, 62.5, 125, 125, None, 250), 600),
     # NVIDIA's L4 and L40S data sheets
     (r"L4$", (None, 30.3, 60, 121, 121, 242.5, 242.5), 300),
     (r"L40S$", (None, 91.6, 183, 362, 362, 733, 733), 864),
-    # NVIDIA's Ada and RTX Blackwell architecture papers, with sums in float32 as torch has them
+    # NVIDIA's GA102, Ada and RTX Blackwell papers, with sums in float32 as torch has them
+    (r"RTX 3090$", (None, 35.6, 35.6, 71, 71, None, 284), 936),
     (r"RTX 4090$", (None, 82.6, 82.6, 165.2, 165.2, 330.3, 660.6), 1008),
+    (r"RTX 5080$", (None, 56.3, 56.3, 112.6, 112.6, 225.1, 450.2), 960),
     (r"RTX 5090$", (None, 104.8, 104.8, 209.5, 209.5, 419, 838), 1792),
-    # AMD's MI300X data sheet
+    # AMD's data sheets. torch sees each half of an MI250X as a device, and may not know whether it
+    # is one or the slower MI250.
+    (r"MI250X$", (47.9, 47.9, None, 191.5, 191.5, None, 191.5), 1638),
+    (r"MI355X", (78.6, 157.3, None, 2516.6, 2516.6, 5033.2, 5033.2), 8000),
     (r"MI300X", (163.4, 163.4, 653.7, 1307.4, 1307.4, 2614.9, 2614.9), 5300),
 ]
 

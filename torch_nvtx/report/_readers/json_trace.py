@@ -32,6 +32,7 @@ _Arguments = TypedDict(
         "Sequence number": Any,
         "Fwd thread id": Any,
         "Input Dims": Any,
+        "Input Strides": Any,
         "Input type": Any,
         "Concrete Inputs": Any,
         "Bytes": Any,
