@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._steps.turns import groups_of
+
 _CONTAINERS: tuple[Any, ...] = (list, tuple, deque, set)
 _NOT_STATE = (torch.Tensor, nn.Module, torch.optim.Optimizer, type, ModuleType, dict, int, float)
 _MOST_NESTING = 8
@@ -57,10 +59,9 @@ def tensors_in(values: Iterable[object]) -> list[object]:
 
 def state_of_optimizer(optimizer: object) -> list[object]:
     """With what it keeps in its groups, and in objects of its own such as a projector."""
-    own = object.__getattribute__(optimizer, "__dict__")
-    groups = [each for each in _inside(own.get("param_groups")) if type(each) is dict]
-    in_groups = [value for each in groups for key, value in each.items() if key != "params"]
-    found = _all_in([own.get("state"), *in_groups])
-    holders = (each for each in found if not issubclass(type(each), _NOT_STATE))
-    found = _all_in([*found, *(value for each in holders for value in _attributes(each))])
+    groups = [each for each in groups_of(optimizer) if type(each) is dict]
+    found = [value for each in groups for key, value in each.items() if key != "params"]
+    found.append(object.__getattribute__(optimizer, "__dict__").get("state"))
+    holders = [each for each in _all_in(found) if not issubclass(type(each), _NOT_STATE)]
+    found += (value for each in holders for value in _attributes(each))
     return [each for each in found if not issubclass(type(each), nn.Parameter)]

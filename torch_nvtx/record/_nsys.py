@@ -39,7 +39,6 @@ class Nsys(Backend):
         self.title = f"nsys ({program})"
         self._program, self._flags, self._force = program, list(flags), force
         nsys.check_version(program)
-        self._known = nsys.options_of(program, "profile")
         # Replayed kernels find their layers through the graph's capture, which comes before any
         # window. So the recording begins there, and the report cuts the window out.
         self.traces_graph_nodes = "--cuda-graph-trace=node" in "=".join(flags)
@@ -88,7 +87,7 @@ class Nsys(Backend):
         return [*flags, *self._flags]
 
     def launch(self, command: Sequence[str], path: Path, plan: Plan, scratch: Path) -> Launch:
-        if plan.on_demand and "--start-later" not in self._known:
+        if plan.on_demand and "--start-later" not in nsys.options_of(self._program, "profile"):
             raise Error(
                 f"nsys {nsys.version_of(self._program)} is too old for --on-demand, which needs "
                 "--start-later. Upgrade it to 2025.1 or newer, or pass --backend torch."
