@@ -13,6 +13,7 @@ from setuptools.command.build_py import build_py
 
 CSRC = Path("csrc")
 NVTX = run_path(str(CSRC / "find_nvtx.py"))["find"]()
+YYJSON = run_path(str(CSRC / "find_yyjson.py"))["find"]()
 
 # An event passes through several files, and link-time optimisation joins them. Clang would need
 # another linker for it.
@@ -26,7 +27,7 @@ def extension(name: str, *patterns: str) -> Extension:
         f"torch_nvtx.{name}",
         sources=sorted(str(path) for pattern in patterns for path in CSRC.glob(pattern)),
         depends=sorted(str(path) for path in CSRC.rglob("*.h")),
-        include_dirs=[str(CSRC), str(CSRC / "include"), NVTX, pybind11.get_include()],
+        include_dirs=[str(CSRC), str(CSRC / "include"), NVTX, YYJSON, pybind11.get_include()],
         libraries=["dl", "pthread"],
         extra_compile_args=["-std=c++17", "-g0", "-fvisibility=hidden", *OPTIMISE],
         extra_link_args=[*OPTIMISE, f"-Wl,--version-script={CSRC}/exports.map"],
@@ -59,7 +60,7 @@ setup(
             "python/frames.cpp",
             "python/termination.cpp",
         ),
-        extension("report._match", "report/*.cpp", "python/report_*.cpp"),
+        extension("report._events", "report/*/*.cpp", "python/report_*.cpp"),
         # Loaded by NVTX, never imported.
         extension("record._recorder", "recorder/*.cpp"),
     ],

@@ -29,6 +29,7 @@ def main() -> int:
     sources = [Path(name) for name in sys.argv[1:] if name.endswith(".cpp")]
     nvtx = run_path("csrc/find_nvtx.py")["find"]()
     system = [*build.header_folders(), pybind11.get_include(), nvtx]
+    system.append(run_path("csrc/find_yyjson.py")["find"]())
     system.append(build.installed_torch()[0].with_name("triton") / "backends/nvidia/include")
     flags = [
         "-std=c++20",

@@ -23,7 +23,7 @@ _ALIASES = {
     "_steps": ("_steps.manual", "Stepper capture steps"),
     "_traced": ("_ranges.traced", "TracedContext event same"),
     "report._diff": ("report._analysis.compare", "Change CostChange Diff diff"),
-    "report._read": ("report._readers.files", "read"),
+    "report._read": ("report._reading", "read"),
     "report._render": ("report._renderers.render", "render"),
 }
 

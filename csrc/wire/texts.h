@@ -106,4 +106,10 @@ inline std::string collective_text(const Collective& call) {
          " ranks=" + std::to_string(call.ranks) + " group=" + call.group;
 }
 
+inline std::string_view group_of_collective(std::string_view text) {
+  constexpr std::string_view kKey = " group=";
+  const auto at = text.find(kKey);
+  return at != std::string_view::npos ? text.substr(at + kKey.size()) : std::string_view();
+}
+
 }  // namespace torch_nvtx::wire

@@ -51,8 +51,8 @@ BAD = {
     "not one that the recorder writes": holding(TRACE.replace(b'"ts":', b'"time":')),
     "UTF-16": holding(TRACE.decode().encode("utf-16")),
     "not valid JSON": holding(REPORT[:-20]),
-    "newer torch_nvtx wrote": holding(REPORT.replace(b'"format": 1', b'"format": 2')),
-    "'cpu_ns' is missing": holding(REPORT.replace(b'"cpu_ns"', b'"cpu"')),
+    "newer torch_nvtx wrote": holding(REPORT.replace(b'"format": 1', b'"format": 3')),
+    "missing required field `cpu_ns`": holding(REPORT.replace(b'"cpu_ns"', b'"cpu"')),
     "no place in the tree": holding(REPORT.replace(b'"parent": null', b'"parent": 99')),
     "takes nsys": holding(b"NVIDIA Tegra Profiler Report 1."),
 }

@@ -47,7 +47,7 @@ def test_views(tmp_path):
     assert named(folded, "model.blocks.*").parent == named(folded, "model").id
     assert [*times(viewed(result, "flat", tmp_path, top=2))] == ["model.blocks.2", "model.blocks.1"]
     assert times(viewed(result, "class", tmp_path), "calls")["Block"] == (9, None, 9)
-    assert [*times(viewed(result, "tree", tmp_path, top=3))] == ["step", "model", "backward"]
+    assert [*times(viewed(result, "tree", tmp_path, top=3))] == ["step", "model", "model.blocks.2"]
 
 
 def test_a_class_inside_itself_is_counted_once(export, read, tmp_path):
@@ -84,7 +84,7 @@ def test_the_environment_never_reaches_the_output(export, read):
 def test_json_reads_back_whole(tmp_path):
     result = report.read(trained(tmp_path / "a.sqlite"))
     assert viewed(result, "tree", tmp_path) == result
-    assert json.loads(report.render(result, "json"))["format"] == 1
+    assert json.loads(report.render(result, "json"))["format"] == 2
 
 
 def test_stored_files_of_format_1_open():
@@ -106,8 +106,9 @@ def test_ranks_in_many_files(tmp_path):
     assert [rank.rank for rank in result.ranks] == [*range(64)]
     assert named(result, "model.blocks.0", rank=7).slowest_rank == 42
     text = report.render(result)
-    assert "Rank 42: GPU ms" in text
-    assert ["blocks.0", "42", "5.00", "3.00", "3.00"] in rows_of(text)
+    assert "Rank 0: GPU ms" in text
+    assert "1 of 64 stand out" in text
+    assert ["model.blocks.0", "42", "5.00", "3.00", "3.00"] in rows_of(text)
     assert "Rank 7: GPU ms" in report.render(result, ranks=[7])
 
 

@@ -91,7 +91,7 @@ def test_a_large_model_is_folded_with_short_names(export, read, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     language_model(export.process(), "Peft", "base_model.")
     text = report.render(read(), kernels=1)
-    table = [line.split() for line in text.partition("\n\n")[0].splitlines()[5:]]
+    table = [line.split() for line in text.partition("\n\n")[0].splitlines()[6:]]
     assert [" ".join(line[: 4 if line[0] == "-" else 2]) for line in table] == [
         "data 1",
         "step 1",

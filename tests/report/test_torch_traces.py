@@ -1,7 +1,6 @@
 import gzip
 import json
 import random
-import sys
 
 import pytest
 
@@ -39,13 +38,11 @@ def test_the_callers_wait_is_not_counted_beside_the_backward(read):
     assert own == named(result, "step").forward.cpu_ns
 
 
-def test_it_is_the_same_however_it_is_saved_or_parsed(read, monkeypatch):
+def test_it_is_the_same_however_it_is_saved_or_cut_into_pieces(read, monkeypatch):
     clean = read(TEXT)
     assert read(gzip.compress(TEXT.encode())) == clean
     assert read(json.dumps(json.loads(TEXT), indent=2, sort_keys=True).encode("utf-8-sig")) == clean
     monkeypatch.setattr(json_trace, "_PIECE", 7)
-    monkeypatch.setitem(sys.modules, "msgspec", None)
-    monkeypatch.setattr(json_trace, "_parser", json_trace._parser.__wrapped__)
     assert read(TEXT) == clean
 
 
@@ -90,7 +87,7 @@ def test_the_top_level_stays_private(read, format):
 
 BAD = {
     "events in no order": TEXT[: len(TEXT) // 2],
-    "around its events is not JSON": trained().text(host_name="hunter2")[:-2],
+    "it is cut short": trained().text(host_name="hunter2")[:-2],
     "neither a trace": '{"traceEvents": [{"ph": "X", "cat": "blink", "name": "Layout", "ts": 1}]}',
     "not one that torch.profiler writes": TEXT.replace('"ts": 1001', '"ts": "hunter2"'),
     "it is damaged": TEXT.replace('"ts": 1001', '"ts": hunter2'),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..report import Change, Error, diff
 from ..report._analysis.compare import COUNTED_DIFFERENTLY
-from ..report._analysis.views import BLOCKS
+from ..report._analysis.views import BLOCKS, OF_ROWS
 from ..report._renderers.render import FORMATS, write
 from ..report._text import counted
 from . import _output
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PERCENT",
         help="exit with 1 if the step, or a row of at least 1%% of it, clearly grew by more",
     )
-    _output.add_view_options(parser)
+    _output.add_view_options(parser, OF_ROWS)
     _output.add_file_options(parser, FORMATS)
 
 
@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
     if options.fail_above is not None and COUNTED_DIFFERENTLY in judged.notes:
         raise Error(COUNTED_DIFFERENTLY)
     format = _output.chosen_format(options, FORMATS)
-    view = options.view or (BLOCKS if format == "html" else "tree")
+    view = options.view or (BLOCKS if format in ("terminal", "html") else "tree")
     result = judged if view == "tree" else diff(before, after, view=view)
     _output.deliver(options.output, format, lambda out: write(result, out, format, top=options.top))
     grown = [] if options.fail_above is None else judged.regressions(options.fail_above)

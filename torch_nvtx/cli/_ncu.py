@@ -16,6 +16,7 @@ from .._wire import LOOP_DOMAIN, PHASE_DOMAINS
 from ..record._backends import Launch
 from ..record._plan import JobStatus, Plan
 from ..record._run import run as run_command
+from ..report._events import names_of_collectives
 from ._output import say, whole_number
 from ._profile import checked_command
 
@@ -23,7 +24,8 @@ _SUFFIX = ".ncu-rep"
 # ncu runs each kernel many times, and a collective would wait for ever for the other ranks. So it
 # leaves out what torch.distributed launches, and the kernels of libraries that go round that.
 _COLLECTIVES = f"{LOOP_DOMAIN}@communication/"
-_LIBRARIES = "nccl|rccl|nvshmem|cross_device_reduce|multimem|_shot_all|userbuffers|deep_ep"
+# Its patterns have no flag for either case.
+_LIBRARIES = re.sub("[a-z]", lambda c: f"[{c[0]}{c[0].upper()}]", "|".join(names_of_collectives()))
 _NAME_FILTER = "--kernel-name-base", "demangled", "--kernel-name", f"regex:^(?!.*({_LIBRARIES}))"
 
 

@@ -12,8 +12,9 @@ from typing import TextIO
 from .. import report
 from .._errors import Error
 from .._files import write_whole
+from ..report import _workers
 from ..report._analysis.views import VIEWS
-from ..report._readers.files import traces_in
+from ..report._readers.files import expanded, traces_in
 from ..report._renderers.columns import OPTIONAL
 from ..report._renderers.render import write
 from ..report._text import printable
@@ -52,7 +53,7 @@ def _rate(text: str) -> float:
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:
-    add_view_options(parser)
+    add_view_options(parser, VIEWS)
     add = parser.add_argument
     add(
         "--columns",
@@ -72,12 +73,14 @@ def print_table(
     sys.stdout.flush()
 
 
-def add_view_options(parser: argparse.ArgumentParser) -> None:
+def add_view_options(parser: argparse.ArgumentParser, views: Sequence[str]) -> None:
+    by_kernel = "; kernel is by class of kernel" if "kernel" in views else ""
     parser.add_argument(
         "--view",
-        choices=VIEWS,
+        choices=views,
         help="tree has every row; folded merges names that differ in numbers; flat and class rank "
-        "by own time (default: the tree, and in a terminal with its repeated blocks folded)",
+        f"by own time{by_kernel} (default: the tree, and in a terminal with its repeated blocks "
+        "folded)",
     )
     parser.add_argument("--top", type=whole_number(1), metavar="N", help="show the N largest rows")
 
@@ -89,6 +92,11 @@ def add_file_options(parser: argparse.ArgumentParser, formats: Sequence[str]) ->
     )
     parser.add_argument("-f", "--force", action="store_true", help="overwrite the output file")
     parser.add_argument("--kind", metavar="NAME", help="only steps of this kind, such as train")
+    parser.add_argument(
+        "--step-range",
+        metavar="PATTERN",
+        help="take the rounds of these ranges as the steps, as in 'batch *'; '' looks for none",
+    )
     parser.add_argument("--ops", action="store_true", help="show PyTorch's operator ranges as rows")
     parser.add_argument(
         "--whole", action="store_true", help="keep incomplete steps and all outside the window"
@@ -132,7 +140,9 @@ def deliver(path: Path | None, format: str, produce: Callable[[TextIO], None]) -
 
 def read(paths: Sequence[Path], options: argparse.Namespace) -> report.Report:
     """With those of `report.read`'s options that the command has."""
-    names = ("ops", "whole", "kind", "peak_tflops", "peak_gbps")
+    names = ("ops", "whole", "kind", "peak_tflops", "peak_gbps", "step", "step_range")
     given = {name: getattr(options, name) for name in names if name in options}
-    with progress_bar() as progress:
-        return report.read(*paths, progress=progress, **given)
+    address, count = getattr(options, "scheduler", None), len(expanded(paths)[0])
+    workers = _workers.processes(count) if address is None else _workers.dask(address)
+    with workers as executor, progress_bar() as progress:
+        return report.read(*paths, progress=progress, executor=executor, **given)

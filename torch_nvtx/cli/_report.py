@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..report._match import TOP_KERNELS
+from ..report._model import TOP_KERNELS
 from ..report._renderers.render import FORMATS, write
 from . import _output
 
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="FILE",
         help="a .nsys-rep, its SQLite export, a trace of ours or torch.profiler's, a folder "
-        "of traces, or a JSON report",
+        "of traces, or JSON reports of different ranks",
     )
     _output.add_table_options(parser)
     parser.add_argument(
@@ -27,6 +27,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=0,
         metavar="N",
         help=f"list the top N kernels, up to {TOP_KERNELS}, that each row itself launched",
+    )
+    parser.add_argument(
+        "--step",
+        type=_output.whole_number(0),
+        metavar="N",
+        help="show only the step with this number",
+    )
+    parser.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="read the files on a running Dask cluster, whose workers see them at the same paths",
     )
     _output.add_file_options(parser, FORMATS)
 

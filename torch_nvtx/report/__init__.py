@@ -4,9 +4,11 @@ from .. import _aliases
 from .._errors import Error
 from ._analysis.compare import Change, Diff, diff
 from ._costs.operators import register_flops
-from ._model import Cell, Device, Finding, Kernel, Kind, Rank, Report, Row, Split
-from ._readers.files import read
+from ._model import PRESENTERS, Cell, Device, Finding, Kernel, Kind, Rank, Report, Row, Split
+from ._reading import read
+from ._renderers import csv_table, notebook
 from ._renderers.render import render
+from ._tables import Events, events
 
 __all__ = [
     "Cell",
@@ -14,6 +16,7 @@ __all__ = [
     "Device",
     "Diff",
     "Error",
+    "Events",
     "Finding",
     "Kernel",
     "Kind",
@@ -22,9 +25,11 @@ __all__ = [
     "Row",
     "Split",
     "diff",
+    "events",
     "read",
     "register_flops",
     "render",
 ]
 
+PRESENTERS.update(text=render, notebook=notebook.mime_bundle, records=csv_table.records)
 _aliases.use_old_paths_in_pickles()

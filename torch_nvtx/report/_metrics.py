@@ -1,69 +1,56 @@
-"""What each figure is called, and how to merge it. Views, `diff` and every format read this."""
+"""How a figure of a phase is declared. Each is a field of `Cell`, and that is its only entry.
 
-from dataclasses import dataclass
-from typing import Literal
+The summary of a rank, the views, the CSV and the JSON all follow from it.
+"""
 
-# How rows that are merged into one give its figure:
-# - "all": the sum, since the figure leaves children out.
-# - "outermost": the sum of those that lie in no other of them, since it includes children.
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, Literal
+
+# How rows that are merged into one give its figure. That also says which events it sums.
+# - "all": the sum, since the figure has only the events of the row itself.
+# - "outermost": the sum of those that lie in no other of them, since it has its children's too.
 # - "max": the highest.
 # - "none": it cannot be known from theirs.
 Merge = Literal["all", "outermost", "max", "none"]
 
+# What a profile must hold for a figure to be known.
+Need = Literal["gpu", "calls", "operators", "memory"]
+
+
+@dataclass(frozen=True)
+class Sum:
+    """A column of one of the tables in csrc/report/sums/tables.cpp.
+
+    `where` names a column that chooses the events. One event with the column `unknown_if` makes
+    the sum unknown. With `deviation`, the figure is how that sum varies between steps.
+    """
+
+    table: str
+    column: str
+    where: str = ""
+    unknown_if: str = ""
+    deviation: bool = False
+
 
 @dataclass(frozen=True)
 class Metric:
-    key: str
-    title: str
-    unit: Literal["ns", "count", "fraction", "bytes", "text"]
+    """Its key ends in its unit, unless it is a count. With no `sum`, it follows from others."""
+
     merge: Merge
-
-    @property
-    def name(self) -> str:
-        return self.key.removesuffix("_ns")
+    sum: Sum | None
+    needs: Need | None
 
 
-def _times(clock: str) -> tuple[Metric, ...]:
-    title = clock.upper()
-    return (
-        Metric(f"{clock}_ns", title, "ns", "outermost"),
-        Metric(f"{clock}_own_ns", f"Own {title}", "ns", "all"),
-        Metric(f"{clock}_comm_ns", f"{title} communication", "ns", "outermost"),
-        Metric(f"{clock}_own_comm_ns", f"Own {title} communication", "ns", "all"),
-        Metric(f"{clock}_sd_ns", f"{title} deviation", "ns", "none"),
-    )
+def metric(
+    merge: Merge, sum: Sum | None = None, needs: Need | None = None, default: Any = None
+) -> Any:
+    return field(default=default, metadata={"metric": Metric(merge, sum, needs)})
 
 
-CALLS = Metric("calls", "Calls", "count", "all")
-SHARE = Metric("share", "Share", "fraction", "outermost")
+def required(merge: Merge, sum: Sum, needs: Need | None = None) -> Any:
+    """One that every release has written."""
+    return metric(merge, sum, needs, MISSING)
 
-# The figures of a phase, in the order of the CSV's columns.
-OF_PHASE = (
-    CALLS,
-    *_times("cpu"),
-    *_times("gpu"),
-    Metric("gpu_ops", "GPU operations", "count", "outermost"),
-    SHARE,
-    Metric("gpu_copy_ns", "Copies", "ns", "outermost"),
-    Metric("flops", "FLOPs", "count", "outermost"),
-    Metric("uncounted_ns", "Not counted", "ns", "outermost"),
-    Metric("bytes", "Traffic", "bytes", "outermost"),
-    Metric("peak_share", "Of peak", "fraction", "none"),
-    Metric("bound", "Bound by", "text", "none"),
-    Metric("syncs", "Syncs", "count", "outermost"),
-    Metric("sync_ns", "In syncs", "ns", "outermost"),
-    Metric("gpu_idle_ns", "GPU idle", "ns", "outermost"),
-    Metric("gpu_own_idle_launch_ns", "Own idle for launches", "ns", "all"),
-    Metric("gpu_own_idle_sync_ns", "Own idle after syncs", "ns", "all"),
-    Metric("memory_kept_bytes", "Kept", "bytes", "outermost"),
-    Metric("memory_peak_bytes", "Highest rise", "bytes", "max"),
-)
 
-# The parts of a row's `split`.
-OF_SPLIT = (
-    Metric("forward_ns", "Forward", "ns", "outermost"),
-    Metric("recompute_ns", "Recompute", "ns", "outermost"),
-    Metric("backward_ns", "Backward", "ns", "outermost"),
-    Metric("comm_ns", "Comm", "ns", "outermost"),
-    Metric("other_ns", "Other", "ns", "outermost"),
-)
+def metrics_of(record: Any) -> dict[str, Metric]:
+    return {each.name: each.metadata["metric"] for each in fields(record) if each.metadata}

@@ -1,21 +1,30 @@
 """The figures of a report. Their names are also the keys of the JSON format."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import MISSING, dataclass, field, fields
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from .._wire import PHASE_DOMAINS
+from ._metrics import Sum, metric, metrics_of, required
 
-FORMAT = 1
+FORMAT = 2
+TOP_KERNELS = 10
+# The kind of what lies outside the steps, where those are the rounds of a range.
+OUTSIDE = "outside"
 
 Phase = Literal["forward", "recompute", "backward"]
 PHASES: tuple[Phase, ...] = ("forward", "recompute", "backward")
 
 Clock = Literal["cpu", "gpu"]
+Role = Literal["layer", "data", "optimizer", "backward", "range"]
 Bound = Literal["compute", "memory", "launch"]
 
 LAYER_DOMAINS = tuple(PHASE_DOMAINS.values())
+
+
+# The renderers build on this module, so the package hands them in.
+PRESENTERS: dict[str, Callable[["Report"], Any]] = {}
 
 
 class Record:
@@ -35,10 +44,11 @@ class Record:
 
 
 @dataclass(frozen=True, slots=True)
-class Kernel:
+class Kernel(Record):
     name: str
     calls: int
     gpu_ns: int
+    kernel_class: str = "other"
 
 
 @dataclass(slots=True)
@@ -49,38 +59,56 @@ class Cell(Record):
     standard deviation between steps.
     """
 
-    calls: int
-    cpu_ns: int
-    cpu_own_ns: int
-    cpu_comm_ns: int
-    cpu_own_comm_ns: int
-    cpu_sd_ns: int | None
-    gpu_ns: int | None
-    gpu_own_ns: int | None
-    gpu_comm_ns: int | None
-    gpu_own_comm_ns: int | None
-    gpu_sd_ns: int | None
-    gpu_ops: int | None
-    share: float = 0.0
-    kernels: list[Kernel] = field(default_factory=list)
-    own_kernels: list[Kernel] | None = None
-    gpu_copy_ns: int | None = None
-    flops: int | None = None
+    calls: int = required("all", Sum("ranges", "is_call"))
+    cpu_ns: int = required("outermost", Sum("ranges", "ns"))
+    cpu_own_ns: int = required("all", Sum("cpu", "ns"))
+    cpu_comm_ns: int = required("outermost", Sum("cpu", "ns", "communicates"))
+    cpu_own_comm_ns: int = required("all", Sum("cpu", "ns", "communicates"))
+    cpu_sd_ns: int | None = required("none", Sum("ranges", "ns", deviation=True))
+    gpu_ns: int | None = required("outermost", Sum("work", "ns"), "gpu")
+    gpu_own_ns: int | None = required("all", Sum("work", "ns"), "gpu")
+    gpu_comm_ns: int | None = required("outermost", Sum("work", "ns", "communicates"), "gpu")
+    gpu_own_comm_ns: int | None = required("all", Sum("work", "ns", "communicates"), "gpu")
+    gpu_sd_ns: int | None = required("none", Sum("work", "ns", deviation=True), "gpu")
+    gpu_ops: int | None = required("outermost", Sum("work", "one"), "gpu")
+    share: float = metric("outermost", default=0.0)
+    kernels: list[Kernel] = field(default_factory=list)  # the top ten
+    own_kernels: list[Kernel] | None = None  # all
+    gpu_copy_ns: int | None = metric("outermost", Sum("work", "ns", "is_copy"), "gpu")
+    flops: int | None = metric("outermost")
     flops_by_type: dict[str, float] | None = None
-    uncounted_ns: int | None = None  # in heavy operators whose FLOPs are missing
-    bytes: int | None = None
-    peak_share: float | None = None
-    bound: Bound | None = None
-    syncs: int | None = None
-    sync_ns: int | None = None
-    gpu_idle_ns: int | None = None
-    gpu_own_idle_launch_ns: int | None = None
-    gpu_own_idle_sync_ns: int | None = None
-    memory_kept_bytes: int | None = None
-    memory_peak_bytes: int | None = None
+    # In heavy operators whose FLOPs are missing.
+    uncounted_ns: int | None = metric("outermost", Sum("charges", "uncounted_ns"), "operators")
+    bytes: int | None = metric(
+        "outermost", Sum("charges", "bytes", unknown_if="has_unknown_bytes"), "operators"
+    )
+    peak_share: float | None = metric("none")
+    bound: Bound | None = metric("none")
+    syncs: int | None = metric("outermost", Sum("syncs", "one"), "calls")
+    sync_ns: int | None = metric("outermost", Sum("syncs", "ns"), "calls")
+    gpu_idle_ns: int | None = metric("outermost", Sum("ranges", "idle_ns"), "gpu")
+    gpu_own_idle_launch_ns: int | None = metric("all", Sum("cpu", "idle_for_launches_ns"), "gpu")
+    gpu_own_idle_sync_ns: int | None = metric("all", Sum("syncs", "idle_after_ns"), "calls")
+    memory_kept_bytes: int | None = metric("outermost", Sum("allocations", "bytes"), "memory")
+    memory_peak_bytes: int | None = metric("max", Sum("ranges", "memory_rise"), "memory")
+    gpu_own_copy_ns: int | None = metric("all", Sum("work", "ns", "is_copy"), "gpu")
+    gpu_own_host_copy_ns: int | None = metric("all", Sum("work", "ns", "is_host_copy"), "gpu")
+    gpu_own_float32_ns: int | None = metric("all", Sum("work", "ns", "is_float32_product"), "gpu")
 
     def _time(self, clock: Clock, part: str = "") -> int:
         return getattr(self, f"{clock}{part}_ns") or 0
+
+
+METRICS = metrics_of(Cell)
+
+# The parts of a row's `split`, with the titles of their columns.
+PARTS = {
+    "forward_ns": "Forward",
+    "recompute_ns": "Recompute",
+    "backward_ns": "Backward",
+    "comm_ns": "Comm",
+    "other_ns": "Other",
+}
 
 
 @dataclass(slots=True)
@@ -129,6 +157,7 @@ class Row(Record):
     shapes: list[list[int] | None] | None = None
     source: str | None = None
     memory_at_peak_bytes: int | None = None
+    role: Role | None = None  # None only until an earlier release's report is upgraded
 
     @property
     def _split(self) -> Split:
@@ -193,6 +222,55 @@ class Uncounted(Record):
 
 
 @dataclass(slots=True)
+class WallSplit(Record):
+    """A rank's wall time. Each moment is in the first of these that goes on."""
+
+    compute_ns: int
+    comm_ns: int
+    copy_ns: int
+    data_ns: int
+    idle_ns: int
+
+
+@dataclass(slots=True)
+class Collectives(Record):
+    """A rank's runs of one kernel in one process group, by which it is matched to other ranks."""
+
+    group: str | None
+    kernel: str
+    end_ns: list[int]
+    gpu_ns: list[int]
+    kinds: list[str | None]  # None for a run that the figures leave out
+
+
+@dataclass(slots=True)
+class Caveats(Record):
+    """What the notes are made from, so that they can be made again when reports are merged."""
+
+    rank_count: int = 0
+    incomplete_steps: int = 0
+    compiling_steps: int = 0
+    damaged_steps: int = 0
+    unclosed_ranges: int = 0
+    ranges_outside_window: int = 0
+    impossible_work: int = 0
+    lost_launches: int = 0
+    work_without_launch: int = 0
+    has_reached_limit: bool = False
+    has_whole_replays: bool = False
+    has_replays_without_capture: bool = False
+    has_unmapped_nodes: bool = False
+    has_captures: bool = False
+    has_inferred_autograd: bool = False
+    has_inferred_data_waits: bool = False
+    has_operators: bool = False
+    from_recorder: bool = False
+    names_no_layers: bool = False
+    step_range: str | None = None
+    notes: list[str] = field(default_factory=list)  # about its files
+
+
+@dataclass(slots=True)
 class Rank(Record):
     """`wall_ns` is the time in steps and their waits for data, or else the whole span.
 
@@ -221,6 +299,13 @@ class Rank(Record):
     memory_refused_bytes: int | None = None  # if the peak is the moment that memory ran out
     memory_at_peak: MemoryHolders | None = None
     memory_timeline: list[list[int | None]] | None = None  # each a time, a level and a row
+    step_numbers: list[int] | None = None  # of those that `steps` counts
+    kernel_classes: dict[str, int] | None = None
+    comm_wait_ns: int | None = None
+    wall_split: WallSplit | None = None
+    outside_steps_ns: int | None = None
+    caveats: Caveats | None = None
+    collectives: list[Collectives] | None = None
 
     def _per_step(self, time: float) -> float:
         return time / max(self.steps, 1)
@@ -261,26 +346,18 @@ class Report(Record):
     peak_tflops: float | None = None  # as the user gave them
     peak_gbps: float | None = None
 
-    # The renderers import this module, so these import them late.
-
     def __str__(self) -> str:
-        from ._renderers.render import render
-
-        return render(self)
+        return str(PRESENTERS["text"](self))
 
     def __repr__(self) -> str:
         return f"<Report of {self.steps} steps, {len(self.ranks)} ranks and {len(self.rows)} rows>"
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
-        from ._renderers.notebook import mime_bundle
-
-        return mime_bundle(self)
+        return dict(PRESENTERS["notebook"](self))
 
     def records(self) -> list[dict[str, object]]:
-        """A flat dictionary for each row and phase, as `pandas.DataFrame` takes them.
+        """A flat dictionary for each kind, row and phase, as `pandas.DataFrame` takes them.
 
         The keys are the CSV's columns.
         """
-        from ._renderers.csv_table import records
-
-        return records(self)
+        return list(PRESENTERS["records"](self))

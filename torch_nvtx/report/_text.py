@@ -1,6 +1,8 @@
 """Numbers and names as people read them."""
 
+import itertools
 import re
+from collections.abc import Iterable, Sequence
 
 # Control characters could drive a terminal, and direction marks could reorder a line.
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -12,6 +14,19 @@ def printable(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def runs_in(numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and the last of each run of numbers that follow each other."""
+    runs = itertools.groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
+    return [(run[0], run[-1]) for run in ([n for _, n in pairs] for _, pairs in runs)]
+
+
+def listed_numbers(runs: Sequence[tuple[int, int]]) -> str:
+    """As in "1, 3-5". A long list is cut."""
+    listed = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in runs[:10])
+    more = sum(high - low + 1 for low, high in runs[10:])
+    return f"{listed} and {more:,} more" if more else listed
 
 
 def milliseconds(nanoseconds: float, sign: str = "") -> str:

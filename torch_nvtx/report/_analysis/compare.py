@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 
 from ..._errors import Error
 from ..._wire import LOOP_DOMAIN
-from .._metrics import OF_SPLIT
-from .._model import Clock, Rank, Record, Report, Row
-from . import kinds, names, split, tree, views
+from .._model import PARTS, Clock, Rank, Record, Report, Row
+from .._text import listed_numbers, runs_in
+from . import kinds, names, split, tree, upgrade, views
 
 # A row below this share of the step in both runs is too small to fail a comparison.
 MIN_SHARE = 0.01
+_PARTS = {key: key.removesuffix("_ns") for key in PARTS}
 _COSTS = (("forward", "flops"), ("backward", "flops"), ("forward", "memory_kept_bytes"))
 
 COUNTED_DIFFERENTLY = (
@@ -99,9 +100,9 @@ class _Sample:
 class _Side:
     """One rank's steps of one kind, in one of the two runs."""
 
-    def __init__(self, report: Report, rank: Rank, clock: Clock) -> None:
+    def __init__(self, report: Report, rank: Rank, rows: list[Row], clock: Clock) -> None:
         self.rank, self.report, self._clock = rank, report, clock
-        self.rows = [row for row in report.rows if row.rank == rank.rank]
+        self.rows = rows
         if clock != report.clock:
             splits = split.on_clock(self.rows, clock)
             self.rows = [replace(row, split=splits[row.id]) for row in self.rows]
@@ -127,9 +128,9 @@ class _Side:
         for row in reversed(self.rows):
             cells = [cell for _, cell in row._cells()]
             deviations = [getattr(cell, f"{self._clock}_sd_ns") for cell in cells]
-            for metric in OF_SPLIT:
-                time = getattr(row._split, metric.key)
-                if not time and not (row._is_layer and getattr(row, metric.name, None)):
+            for key, part in _PARTS.items():
+                time = getattr(row._split, key)
+                if not time and not (row._is_layer and getattr(row, part, None)):
                     continue
                 same = (
                     d
@@ -138,12 +139,12 @@ class _Side:
                 )
                 noise = exact = next(same, None)
                 if noise is None:
-                    noise = below.get((row.id, metric.name), 0.0)
-                    if own_time := getattr(own[row.id], metric.key):
-                        noise += self._own_noise(row, metric.name, own_time)
-                below[row.parent, metric.name] = below.get((row.parent, metric.name), 0) + noise
+                    noise = below.get((row.id, part), 0.0)
+                    if own_time := getattr(own[row.id], key):
+                        noise += self._own_noise(row, part, own_time)
+                below[row.parent, part] = below.get((row.parent, part), 0) + noise
                 mean = self.rank._per_step(time)
-                found[row.id, metric.name] = _Sample(mean, noise, exact is not None)
+                found[row.id, part] = _Sample(mean, noise, exact is not None)
         return found
 
     def _own_noise(self, row: Row, part: str, own_time: int) -> float:
@@ -224,18 +225,22 @@ def _changes(sides: Sequence[_Side], clock: Clock, view: str) -> Iterator[Change
         for phase, key in _COSTS:
             values = [_cost(side, rows, phase, key) for side, rows in zip(sides, pair, strict=True)]
             yield from _cost_change(sides, labels[number], phase, key, values)
-        for metric in OF_SPLIT:
+        for part in _PARTS.values():
             found = (
-                [sample for row in rows if (sample := side.samples.get((row.id, metric.name)))]
+                [sample for row in rows if (sample := side.samples.get((row.id, part)))]
                 for side, rows in zip(sides, pair, strict=True)
             )
             samples = [sum(each[1:], each[0]) if each else None for each in found]
             if any(samples):
-                yield _change(sides, labels[number], metric.name, samples)
+                yield _change(sides, labels[number], part, samples)
 
 
 def _are_counted_alike(*reports: Report) -> bool:
     """Earlier releases ended a step at each optimizer, and averaged evaluation into training."""
+    if len({report.ranks[0].step_numbers is None for report in reports}) > 1 and (
+        len({bool(report.steps) for report in reports}) > 1  # nor did they find rounds
+    ):
+        return False
     if len({report.ranks[0].step_ns is None for report in reports}) == 1:
         return True
     calls = []
@@ -248,7 +253,7 @@ def _are_counted_alike(*reports: Report) -> bool:
 
 def _paired_kinds(before: Report, after: Report, notes: list[str]) -> list[tuple[Report, Report]]:
     first, second = (
-        {next((kind.name for kind in part.kinds), "step"): part for part in kinds.apart(report)}
+        {next((kind.name for kind in part.kinds), "step"): part for part in kinds.of_steps(report)}
         for report in (before, after)
     )
     partners = {name: name for name in first if name in second}
@@ -269,11 +274,13 @@ def diff(before: Report, after: Report, *, view: str = "tree") -> Diff:
 
     Raises Error if no rank is in both.
     """
+    if "kernel" in (before.view, after.view):
+        raise Error("a report that was saved in the kernel view has lost its tree")
     notes = []
     clock: Clock = before.clock if before.clock == after.clock else "cpu"
     if before.clock != after.clock:
         notes.append("Only one of the two has GPU work, so CPU time is compared.")
-    pairs = _paired_kinds(kinds.completed(before), kinds.completed(after), notes)
+    pairs = _paired_kinds(upgrade.completed(before), upgrade.completed(after), notes)
     if not _are_counted_alike(*pairs[0]):
         notes.append(COUNTED_DIFFERENTLY)
     if not (before.steps and after.steps):
@@ -285,13 +292,17 @@ def diff(before: Report, after: Report, *, view: str = "tree") -> Diff:
         raise Error("the two profiles have no rank in common")
     if lonely := sorted(numbers[0] ^ numbers[1]):
         notes.append(
-            f"Not compared, being in one profile only: rank {', '.join(map(str, lonely))}."
+            f"Not compared, being in one profile only: rank {listed_numbers(runs_in(lonely))}."
         )
     found: list[Change | CostChange] = []
     for first, second in pairs:
         partners = {rank.rank: rank for rank in second.ranks}
+        old, new = tree.by_rank(first.rows), tree.by_rank(second.rows)
         for rank in (rank for rank in first.ranks if rank.rank in partners):
-            sides = _Side(first, rank, clock), _Side(second, partners[rank.rank], clock)
+            sides = (
+                _Side(first, rank, old[rank.rank], clock),
+                _Side(second, partners[rank.rank], new[rank.rank], clock),
+            )
             found += _changes(sides, clock, view)
     changes = [each for each in found if isinstance(each, Change)]
     costs = [each for each in found if isinstance(each, CostChange)]

@@ -1,9 +1,8 @@
 """What costs a job the most, and what to try. Each finding is a pure function of a report."""
 
-import re
 import statistics
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from .._model import Cell, Finding, Rank, Report, Row
@@ -19,7 +18,6 @@ _MOST = 0.5
 # Idle time of more than this for each kernel is not spent on launching them.
 _LONGEST_LAUNCH_NS = 500_000
 _SMALLEST_SPIKE = 32 << 20
-_FLOAT32_PRODUCT = re.compile(r"sgemm|scudnn|f32f32_f32f32|simt_s[a-z]*gemm|Cijk_\w+?_SB_")
 
 
 @dataclass
@@ -75,13 +73,8 @@ def _total(row: Row, figure: Callable[[Cell], int | None]) -> int:
     return sum(figure(cell) or 0 for _, cell in row._cells())
 
 
-def _own_kernel_time(row: Row, pattern: re.Pattern[str]) -> int:
-    kernels = (kernel for _, cell in row._cells() for kernel in cell.own_kernels or ())
-    return sum(kernel.gpu_ns for kernel in kernels if pattern.search(kernel.name))
-
-
 def data_wait(job: _Job) -> Iterator[Finding]:
-    waits = {row.id: row.forward.cpu_ns for row in job.rows if split.is_data(row) and row.forward}
+    waits = {row.id: row.forward.cpu_ns for row in job.rows if row.role == "data" and row.forward}
     on_gpu = job.report.clock == "gpu"
     cost = job.rank.gpu_idle_data_ns if on_gpu else max(waits.values(), default=0)
     if waits and job.is_notable(cost):
@@ -114,7 +107,7 @@ def launch_bound(job: _Job) -> Iterator[Finding]:
         return
     in_data: set[int | None] = set()
     for each in job.rows:
-        if split.is_data(each) or each.parent in in_data:
+        if each.role == "data" or each.parent in in_data:
             in_data.add(each.id)
 
     def idle(row: Row) -> int:
@@ -123,7 +116,7 @@ def launch_bound(job: _Job) -> Iterator[Finding]:
     row, cost = job.blame(idle, 1.5 * _NOTABLE)
     cost = min(cost, job.rank.gpu_idle_ns)
     if job.is_notable(cost, 1.5 * _NOTABLE):
-        is_optimizer = row is not None and "optim" in row.name.lower() and not row._is_layer
+        is_optimizer = row is not None and row.role == "optimizer"
         advice = "a fused optimizer" if is_optimizer else "torch.compile with CUDA graphs"
         text = (
             f"launches work more slowly than the GPU does it, which idles {job.cost(cost)}. "
@@ -144,8 +137,8 @@ def launch_bound(job: _Job) -> Iterator[Finding]:
 def copies(job: _Job) -> Iterator[Finding]:
     cost = max((device.copy_ns for device in job.rank.devices or ()), default=0)
     if job.is_notable(cost):
-        row, _ = job.blame(lambda row: _own_kernel_time(row, re.compile(r"^\[(copy|memset)")))
-        crossing = sum(_own_kernel_time(row, re.compile(r"^\[copy.*host")) for row in job.rows)
+        row, _ = job.blame(lambda row: _total(row, lambda cell: cell.gpu_own_copy_ns))
+        crossing = sum(_total(row, lambda cell: cell.gpu_own_host_copy_ns) for row in job.rows)
         advice = (
             "Try pinned memory with non_blocking=True on a stream of its own."
             if 2 * crossing > cost
@@ -155,16 +148,16 @@ def copies(job: _Job) -> Iterator[Finding]:
         yield job.finding("copies", row, cost, text)
 
 
-def _exposed(report: Report, rank: Rank) -> float:
-    if report.clock == "gpu":
-        return max((device.comm_ns or 0 for device in rank.devices or ()), default=0)
-    return sum(r._split.comm_ns for r in report.rows if r.rank == rank.rank and r.parent is None)
+def _exposed(job: _Job) -> float:
+    if job.report.clock == "gpu":
+        return max((device.comm_ns or 0 for device in job.rank.devices or ()), default=0)
+    return sum(row._split.comm_ns for row in job.rows if row.parent is None)
 
 
-def exposed_comm(job: _Job) -> Iterator[Finding]:
+def exposed_comm(jobs: Sequence[_Job]) -> Iterator[Finding]:
     """Of the rank that waits least. What the others wait longer is a straggler's doing."""
-    least = min(job.report.ranks, key=lambda rank: rank._per_step(_exposed(job.report, rank)))
-    if least is job.rank and job.is_notable(cost := _exposed(job.report, least)):
+    job = min(jobs, key=lambda job: job.rank._per_step(_exposed(job)))
+    if job.is_notable(cost := _exposed(job)):
         row, _ = job.blame(lambda row: row._sum(job.report.clock, "_own_comm"))
         text = (
             f"communicates while nothing is computed, for {job.cost(cost)}. If no other rank is "
@@ -173,18 +166,19 @@ def exposed_comm(job: _Job) -> Iterator[Finding]:
         yield job.finding("exposed_comm", row, cost, text)
 
 
-def straggler(job: _Job) -> Iterator[Finding]:
-    report = job.report
+def straggler(jobs: Sequence[_Job]) -> Iterator[Finding]:
+    report = jobs[0].report
     if len(report.ranks) < 2:
         return
     ranks = {rank.rank: rank for rank in report.ranks}
-    own = {row.id: ranks[row.rank]._per_step(views.own_compute(row, report)) for row in report.rows}
+    own = {row.id: ranks[row.rank]._per_step(tree.own_compute(row, report)) for row in report.rows}
     totals: Counter[int] = Counter(dict.fromkeys(ranks, 0))
     for each in report.rows:
         totals[each.rank] += round(own[each.id])
     (slowest, time), *others = totals.most_common()
+    job = next(job for job in jobs if job.rank.rank == slowest)
     excess = (time - statistics.median(time for _, time in others)) * max(job.rank.steps, 1)
-    if slowest == job.rank.rank and job.is_notable(excess):
+    if job.is_notable(excess):
         usual = {
             row.id: statistics.median([own[r.id] for r in group if r is not row] or [0])
             for group in tree.across_ranks(report)
@@ -211,7 +205,9 @@ def recompute(job: _Job) -> Iterator[Finding]:
 
 
 def full_precision(job: _Job) -> Iterator[Finding]:
-    row, cost = job.blame(lambda row: _own_kernel_time(row, _FLOAT32_PRODUCT), 2 * _NOTABLE)
+    row, cost = job.blame(
+        lambda row: _total(row, lambda cell: cell.gpu_own_float32_ns), 2 * _NOTABLE
+    )
     if job.is_notable(cost, 2 * _NOTABLE):
         text = (
             f"multiplies matrices in full float32, for {job.cost(cost)}. "
@@ -246,22 +242,18 @@ def memory_peak(job: _Job) -> Iterator[Finding]:
         yield job.finding("memory_peak", row, 0, text)
 
 
-_FINDERS = (
-    *(data_wait, host_sync, launch_bound, copies, exposed_comm),
-    *(straggler, recompute, full_precision, memory_peak),
-)
+_OF_ONE_RANK = data_wait, host_sync, launch_bound, copies, recompute, full_precision, memory_peak
+_OF_ALL_RANKS = exposed_comm, straggler
 
 
 def _of_one_kind(report: Report) -> list[Finding]:
     # Folded, so that what thirty equal blocks each do a little of is seen as one thing.
     report = views.with_blocks_folded(replace(report, rows=with_helpers_under_callers(report.rows)))
-    rows: dict[int, list[Row]] = {rank.rank: [] for rank in report.ranks}
-    for row in report.rows:
-        rows[row.rank].append(row)
+    rows = tree.by_rank(report.rows)
     jobs = [_Job(report, rank, rows[rank.rank]) for rank in report.ranks]
-    found = sorted(
-        (f for job in jobs for find in _FINDERS for f in find(job)), key=_costliest_first
-    )
+    found = [finding for job in jobs for find in _OF_ONE_RANK for finding in find(job)]
+    found += (finding for find in _OF_ALL_RANKS for finding in find(jobs))
+    found.sort(key=_costliest_first)
     # Ranks mostly have the same troubles, so each code is told of the one that has it worst.
     worst = {finding.code: finding.rank for finding in reversed(found)}
     return [finding for finding in found if finding.rank == worst[finding.code]][:MOST_FINDINGS]
@@ -272,5 +264,5 @@ def _costliest_first(finding: Finding) -> int:
 
 
 def findings_of(report: Report) -> list[Finding]:
-    found = (finding for part in kinds.apart(report) for finding in _of_one_kind(part))
+    found = (finding for part in kinds.of_steps(report) for finding in _of_one_kind(part))
     return sorted(found, key=_costliest_first)

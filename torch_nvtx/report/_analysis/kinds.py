@@ -4,23 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..._errors import Error
-from .._model import Kind, Report
-from . import split
+from .._model import OUTSIDE, Kind, Report
 
 # A kind with less of the time than this gets a line, and no table.
 _NOTABLE_SHARE = 0.02
 _MOST_TABLES = 4
-
-
-def completed(report: Report) -> Report:
-    """Fill in what a report from an earlier release lacks, as far as its figures tell."""
-    if any(row.split is None for row in report.rows):
-        splits = split.on_clock(report.rows, report.clock)
-        report = replace(report, rows=[replace(row, split=splits[row.id]) for row in report.rows])
-    if report.steps and not report.kinds:
-        wall = max(rank.wall_ns for rank in report.ranks)
-        report = replace(report, kinds=[Kind("step", report.steps, wall, report.gpu_ns)])
-    return report
 
 
 def _alone(report: Report, kind: Kind) -> Report:
@@ -52,10 +40,16 @@ def apart(report: Report) -> list[Report]:
     return [_alone(report, kind) for kind in report.kinds] or [report]
 
 
+def of_steps(report: Report) -> list[Report]:
+    """Like `apart`, without what lies outside the steps, unless that is all there is."""
+    parts = apart(report)
+    return [part for part in parts if not part.kinds or part.kinds[0].name != OUTSIDE] or parts
+
+
 def notable(report: Report) -> list[Kind]:
     """The main kind, and those others that take a real share of the time."""
-    least = _NOTABLE_SHARE * sum(kind.wall_ns for kind in report.kinds)
-    others = [kind for kind in report.kinds[1:] if kind.wall_ns >= least]
+    least = _NOTABLE_SHARE * sum(kind.wall_ns for kind in report.kinds if kind.name != OUTSIDE)
+    others = [kind for kind in report.kinds[1:] if kind.wall_ns >= least and kind.name != OUTSIDE]
     return [*report.kinds[:1], *others][:_MOST_TABLES]
 
 

@@ -1,13 +1,14 @@
-"""What a reader must know besides the figures."""
+"""What a reader must know besides the figures. Each note is given once, however many ranks."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from ..._wire.facts import Gap
-from .._model import Report
-from .._text import counted, duration
+from .._model import OUTSIDE, Caveats, Report
+from .._text import counted, duration, listed_numbers
 
+_MISSING = "Missing from this report: "
+_MOST_ABOUT_FILES = 8
 _ABOUT_GAPS = {
     Gap.GPU_WORK: (
         "Warning: torch.profiler's buffer ran full, so some of the GPU's work is missing. Record "
@@ -34,68 +35,135 @@ def about_gaps(gaps: set[Gap]) -> list[str]:
     return [text for gap, text in _ABOUT_GAPS.items() if gap in gaps]
 
 
-def about_missing_ranks(present: Sequence[int], count: int) -> Iterator[str]:
-    """`present` is in order. `count` is the size of the job, or 0 if that is not known."""
+def _about_ranks(report: Report, caveats: Sequence[Caveats]) -> Iterator[str]:
+    if not all(rank.rank_known is not False for rank in report.ranks):
+        if len(report.ranks) > 1:
+            yield (
+                "A rank marked with ? did not state its number, which is only its place in the "
+                "order."
+            )
+        return
+    present, count = [rank.rank for rank in report.ranks], _most(caveats, "rank_count")
     ends = [*present, max(count, present[-1] + 1)]
     gaps = [(low + 1, high - 1) for low, high in itertools.pairwise([-1, *ends]) if high > low + 1]
     if gaps:
-        listed = ", ".join(str(low) if low == high else f"{low}-{high}" for low, high in gaps)
+        listed = listed_numbers(gaps)
         whole = f" of {count}" if count > present[-1] else ""
-        yield f"Missing from this report: rank{'' if listed.isdecimal() else 's'} {listed}{whole}."
+        text = f"{_MISSING}rank{'' if listed.isdecimal() else 's'} {listed}{whole}."
+        has_waits = any(rank.comm_wait_ns is not None for rank in report.ranks)
+        yield text + " A wait for one of those counts as transfer." * has_waits
 
 
-def _about_what_is_missing(report: Report, matched: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    def total(key: str) -> int:
-        return sum(found[key] for found in matched)
+def _total(caveats: Sequence[Caveats], key: str) -> int:
+    return sum(getattr(each, key) for each in caveats)
 
-    def most(key: str) -> int:
-        return max(int(found[key]) for found in matched)
 
-    if most("has_reached_limit"):
+def _most(caveats: Sequence[Caveats], key: str) -> int:
+    return max((int(getattr(each, key)) for each in caveats), default=0)
+
+
+def _about_guesses(caveats: Sequence[Caveats]) -> Iterator[str]:
+    if names := [*dict.fromkeys(each.step_range for each in caveats if each.step_range)]:
+        listed = " and ".join(f"`{name[:100]}`" for name in names[:3])
+        yield (
+            f"A step is a round of {listed}, from one start to the next. "
+            "--step-range names another range."
+        )
+    if _most(caveats, "has_inferred_autograd"):
+        yield (
+            "A thread with no name was taken for autograd's, since it launches only while the "
+            "loop's thread waits."
+        )
+    if _most(caveats, "has_inferred_data_waits"):
+        yield (
+            "`wait for data` is inferred: it is the gap with no range that ends in a step's first "
+            "copy to the GPU."
+        )
+
+
+def _about_damage(caveats: Sequence[Caveats]) -> Iterator[str]:
+    faults = []
+    if impossible := _total(caveats, "impossible_work"):
+        faults.append(f"no time or an impossible one for {counted(impossible, 'kernel')}")
+    if lost := _total(caveats, "lost_launches"):
+        faults.append(f"no GPU work for {lost:,} launch{'' if lost == 1 else 'es'}")
+    if faults:
+        yield (
+            f"Warning: the profile has {', and '.join(faults)}. Where that work belongs, GPU times "
+            "are too low and idle times too high."
+        )
+    if damaged := _most(caveats, "damaged_steps"):
+        yield f"Warning: {counted(damaged, 'step')} lost GPU work, and the figures leave that out."
+    if unlaunched := _total(caveats, "work_without_launch"):
+        yield (
+            f"The profile lacks the launch of {counted(unlaunched, 'kernel')}. Those are in no "
+            "range, and in the step in which they ran."
+        )
+
+
+def _about_what_is_left_out(report: Report, caveats: Sequence[Caveats]) -> Iterator[str]:
+    if _most(caveats, "has_reached_limit"):
         yield "The recording ended at its limit of size, so it lacks the job's later steps."
     left_out = []
-    if incomplete := most("incomplete_steps"):
+    if incomplete := _most(caveats, "incomplete_steps"):
         left_out.append(counted(incomplete, "incomplete step"))
-    if compiling := most("compiling_steps"):
+    if compiling := _most(caveats, "compiling_steps"):
         left_out.append(f"{counted(compiling, 'step')} that compiled or captured a graph")
     if left_out and not report.steps:
         left_out.clear()
         yield "No step is complete and free of compilation, so these are totals of all there is."
-    if outside := total("ranges_outside_window"):
+    if outside := _most(caveats, "ranges_outside_window"):
         left_out.append(f"{counted(outside, 'range')} outside the capture window")
-    if gpu := total("gpu_left_out"):
+    if gpu := max(rank.gpu_left_out_ns for rank in report.ranks):
         left_out.append(f"{duration(gpu)} of GPU work beyond the steps shown")
+    at_most = " of a rank, at most" * (len(report.ranks) > 1)
     if left_out:
-        yield f"Left out: {', '.join(left_out)}. `torch-nvtx report --whole` keeps all."
-    if unclosed := total("unclosed_ranges"):
-        yield f"Left out: {counted(unclosed, 'range')} that never closed."
+        yield f"Left out{at_most}: {', '.join(left_out)}. `torch-nvtx report --whole` keeps all."
+    if unclosed := _most(caveats, "unclosed_ranges"):
+        yield f"Left out{at_most}: {counted(unclosed, 'range')} that never closed."
 
-    everything = (found["all"]["everything"] for found in matched)
-    if any(name == "[graph replay]" for cell in everything if cell for name, *_ in cell[4]):
+
+def _about_graphs(caveats: Sequence[Caveats]) -> Iterator[str]:
+    if _most(caveats, "has_whole_replays"):
         yield "A graph replay is one piece. For its layers, give nsys --cuda-graph-trace=node."
-    elif most("has_whole_replays"):
+    elif _most(caveats, "has_replays_without_capture"):
         yield (
             "The kernels of a graph's replay have no layers. For those, record it under nsys with "
             "--cuda-graph-trace=node."
         )
-    if most("has_unmapped_nodes"):
+    if _most(caveats, "has_unmapped_nodes"):
         yield (
             "Some replayed kernels have no layer. The profile must hold their graph's capture, "
             "with layers annotated: record without nsys's --capture-range."
         )
+    if _most(caveats, "has_captures"):
+        yield "A CUDA graph was captured. What was launched meanwhile did not run, and has no cost."
 
 
 def _about_flops(report: Report) -> Iterator[str]:
-    if report.uncounted:
-        listed = [f"{each.name[:60]} ({duration(each.time_ns)})" for each in report.uncounted[:3]]
-        more = len(report.uncounted) - len(listed)
+    if uncounted := [each for each in report.uncounted if each.time_ns]:
+        parts = [kind.ranks or () for kind in report.kinds if kind.name != OUTSIDE]
+        ranks = [rank for part in parts for rank in part] or report.ranks
+        steps = sum(max(rank.steps, 1) for rank in ranks)
+        unit = " a step" if report.steps else ""
+        listed = [
+            f"{each.name[:60]} ({duration(each.time_ns / steps)}{unit})"
+            for each in uncounted[:3]
+        ]
+        more = len(uncounted) - len(listed)
         yield (
             f"Not in the FLOPs, for want of a formula: {', '.join(listed)}"
             f"{f' and {more} more' if more else ''}. See torch_nvtx.report.register_flops."
         )
-    if any(rank.flops_by_type is None and not rank.uncounted_ns for rank in report.ranks) or any(
+    counting = {rank.rank for rank in report.ranks if rank.caveats and rank.caveats.has_operators}
+    if any(
+        rank.flops_by_type is None and not rank.uncounted_ns
+        for rank in report.ranks
+        if rank.rank in counting
+    ) or any(
         cell.flops is None and not cell.uncounted_ns
         for row in report.rows
+        if row.rank in counting
         for _, cell in row._cells()
     ):
         yield (
@@ -104,17 +172,34 @@ def _about_flops(report: Report) -> Iterator[str]:
         )
 
 
-def notes_about(
-    report: Report, matched: Sequence[Mapping[str, Any]], from_recorder: bool
-) -> Iterator[str]:
-    if report.clock == "cpu" and from_recorder:
-        yield "CPU time only: the built-in recorder does not see the GPU. --backend torch does."
-    elif report.clock == "cpu":
-        yield "CPU time only: the profile holds no GPU work. None ran, or CUDA was not traced."
-    if len(report.ranks) > 1 and not all(rank.rank_known for rank in report.ranks):
-        yield "A rank marked with ? did not state its number, which is only its place in the order."
-    yield from _about_what_is_missing(report, matched)
+def at_most_a_few(notes: Sequence[str]) -> list[str]:
+    """Of those about single files, of which a large job may have a thousand."""
+    notes = [*dict.fromkeys(notes)]
+    if len(notes) <= _MOST_ABOUT_FILES + 1:
+        return notes
+    return [*notes[:_MOST_ABOUT_FILES], f"{len(notes) - _MOST_ABOUT_FILES:,} more are like these."]
+
+
+def notes_about(report: Report, parts: Sequence[Report]) -> list[str]:
+    caveats = [rank.caveats for rank in report.ranks if rank.caveats is not None]
+    # A report of an earlier release has no caveats to make its notes from again.
+    kept = (note for part in parts if part.ranks[0].caveats is None for note in part.notes)
+    notes = [note for each in caveats for note in each.notes]
+    notes = at_most_a_few([*notes, *(note for note in kept if not note.startswith(_MISSING))])
+    if _most(caveats, "names_no_layers"):
+        notes.append(
+            "This trace names no layers. Record it inside torch_nvtx.emit_to_profiler(), or with "
+            "with_stack=True. --ops shows its operators."
+        )
+    if report.clock == "cpu" and caveats:
+        notes.append(
+            "CPU time only: the built-in recorder does not see the GPU. --backend torch does."
+            if all(each.from_recorder for each in caveats)
+            else "CPU time only: the profile holds no GPU work. None ran, or CUDA was not traced."
+        )
+    notes += (*_about_ranks(report, caveats), *_about_guesses(caveats))
+    notes += (*_about_damage(caveats), *_about_what_is_left_out(report, caveats))
+    notes += _about_graphs(caveats)
     if report.cpu_is_inflated:
-        yield "Recording operators or memory adds CPU time and idle time, but no GPU time."
-    if any(found["has_operations"] for found in matched):
-        yield from _about_flops(report)
+        notes.append("Recording operators or memory adds CPU time and idle time, but no GPU time.")
+    return [*dict.fromkeys([*notes, *_about_flops(report)])]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from .._costs.peaks import Peaks, peaks_of
 from .._model import Bound, Cell, Clock, Rank, Report, Row
-from . import split
 
 # A share above this shows that the peak is not this device's, or not this type's.
 _HIGHEST_SHARE = 1.05
@@ -43,7 +42,7 @@ def _share(least: float | None, time: float, report: Report) -> float | None:
 def _bound(
     row: Row, cell: Cell, computing: float | None, peaks: Peaks, clock: Clock
 ) -> Bound | None:
-    is_waiting = cell.syncs or split.is_data(row)
+    is_waiting = cell.syncs or row.role == "data"
     if cell.gpu_ops and (cell.gpu_idle_ns or 0) > working_ns(cell, clock) and not is_waiting:
         return "launch"
     if computing is None or not cell.bytes or peaks.gbps is None:

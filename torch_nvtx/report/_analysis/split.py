@@ -4,60 +4,61 @@ A phase is a range as it was written, so the `forward` of `step` holds the step'
 split starts from each row's own time instead, which is in no other row, and sums it up the tree.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 
 from ..._wire import LOOP_DOMAIN
 from .._model import Clock, Row, Split
 
-# Ours, PyTorch's labels, and what scripts commonly call the same things.
-_NO_MODEL_WORK = re.compile(
-    r"data([ _]?load(er|ing))?|optimi[sz]er([ _.]step)?|zero_grad|clip_grad"
-    r"|Optimizer\..*|enumerate\(DataLoader\).*",
-    re.IGNORECASE,
-)
-_BACKWARD = re.compile(r"backward([ _]pass)?", re.IGNORECASE)
-
 
 def is_no_model_work(row: Row) -> bool:
-    """Whether it is a wait for data, or a part of updating the weights."""
-    return not (row._is_layer or row.is_part_of_layer) and bool(_NO_MODEL_WORK.fullmatch(row.name))
+    return row.role in ("data", "optimizer")
 
 
-def is_data(row: Row) -> bool:
-    return is_no_model_work(row) and row.name.lower().startswith(("data", "enumerate"))
+def _activity(row: Row, around: str) -> str:
+    """What the time of a row's forward phase is. An optimizer may call the model in a closure."""
+    if around == "data" or row.role == "range":
+        return around
+    return "forward" if row._is_layer else str(row.role)
 
 
 def own_splits(
-    rows: Sequence[Row], clock: Clock, by_engine: Mapping[int, int] | None = None
+    rows: Sequence[Row],
+    clock: Clock,
+    by_autograd: Mapping[int, int] | None = None,
+    of_model: Mapping[int, int] | None = None,
 ) -> dict[int, Split]:
     """Each row's time outside its children.
 
-    `by_engine` has, for a row, the work that autograd's threads launched in its forward range.
+    The events know two things of a row's forward phase that its cell does not: what autograd's
+    threads launched in it, and what a step with no range around its model did in forward.
     """
     found: dict[int, Split] = {}
-    around: dict[int | None, str] = {None: "forward_ns"}  # what an unpaired range's time is there
+    activities: dict[int | None, str] = {None: "forward"}
     for row in rows:
-        part = around[row.parent]
-        if part == "other_ns" or is_no_model_work(row):
-            part = "other_ns"
-        elif row._is_layer:
-            part = "forward_ns"
-        elif _BACKWARD.fullmatch(row.name):
-            part = "backward_ns"
-        around[row.id] = part
+        activity = activities[row.id] = _activity(row, activities[row.parent])
         own = found[row.id] = Split()
         for phase, cell in row._cells():
             communication = cell._time(clock, "_own_comm")
             time = cell._time(clock, "_own") - communication
             own.comm_ns += communication
-            key = part if phase == "forward" or part == "other_ns" else f"{phase}_ns"
-            if key == "forward_ns":
-                in_backward = by_engine.get(row.id, 0) if by_engine else 0
-                own.backward_ns += in_backward
-                time -= in_backward
-                key = "other_ns" if row.domain == LOOP_DOMAIN else key  # such as the step itself
-            setattr(own, key, getattr(own, key) + time)
+            # An optimizer in a gradient hook has no forward phase, and one with a closure has.
+            is_models = phase != "forward" and row.forward is not None
+            part = (
+                "other"
+                if activity == "data" or (activity == "optimizer" and not is_models)
+                else phase
+            )
+            if part == "forward" and activity == "backward":
+                part = "backward"
+            elif part == "forward":
+                backward, forward = (
+                    (each or {}).get(row.id, 0) for each in (by_autograd, of_model)
+                )
+                own.backward_ns += backward
+                own.forward_ns += forward
+                time -= backward + forward
+                part = "other" if row.domain == LOOP_DOMAIN else part  # such as the step itself
+            setattr(own, f"{part}_ns", getattr(own, f"{part}_ns") + time)
     return found
 
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from .._model import Clock, Report, Row
+from .._model import Report, Row
 
 
 class Paths:
@@ -35,19 +35,33 @@ def depth_first(rows: Sequence[Row]) -> Iterator[tuple[Row, int]]:
         waiting += [(child, depth + 1) for child in reversed(children[row.id])]
 
 
-def totals(rows: Sequence[Row], clock: Clock) -> dict[int, int]:
-    """The time that a row's `share` in the JSON stands for: all its phases, counted once.
+def by_rank(rows: Sequence[Row]) -> defaultdict[int, list[Row]]:
+    found = defaultdict(list)
+    for row in rows:
+        found[row.rank].append(row)
+    return found
 
-    A range around a whole step holds its own backward, so its phases cannot just be added.
-    """
-    below = Counter({row.id: row._sum(clock, "_own") for row in rows})
-    for row in reversed(rows):
-        if row.parent is not None:
-            below[row.parent] += below[row.id]
-    return {
-        row.id: max(below[row.id], *(cell._time(clock) for _, cell in row._cells()), 0)
-        for row in rows
-    }
+
+def is_flat(view: str) -> bool:
+    return view in ("flat", "class")
+
+
+def own_compute(row: Row, report: Report) -> int:
+    return row._sum(report.clock, "_own") - row._sum(report.clock, "_own_comm")
+
+
+def set_shares(report: Report) -> None:
+    """A row's is that of its split, or in a flat view that of its own time."""
+    own: Counter[int] = Counter()
+    for row in report.rows:
+        own[row.rank] += row._sum(report.clock, "_own")
+    wholes = {rank.rank: max(rank._whole(report.clock), 1) for rank in report.ranks}
+    for row in report.rows:
+        time = own_compute(row, report) if is_flat(report.view) else row._split._total
+        # Threads that run at once can exceed the wall time.
+        row.share = time / max(wholes[row.rank], own[row.rank])
+        for _, cell in row._cells():
+            cell.share = cell._time(report.clock) / wholes[row.rank]
 
 
 def compute_per_step(report: Report) -> dict[int, float]:

@@ -1,17 +1,17 @@
 """Other arrangements of a report's rows. Each returns a new report."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..._errors import Error
-from .. import _metrics
-from .._match import TOP_KERNELS
-from .._model import PHASES, Cell, Kernel, Rank, Report, Row, Split
-from .._text import counted
-from . import kinds, names, rates, split, tree
+from .._model import METRICS, PHASES, TOP_KERNELS, Cell, Kernel, Report, Row, Split
+from .._text import counted, listed_numbers, runs_in
+from . import kernels, kinds, names, rates, split, tree
+from .tree import is_flat, own_compute
 
 # A number on its own, as in layers.3.attn or "batch 7", and not the 1 of conv1.
 _INDEX = re.compile(r"(?<![^\W_])(?<!#)\d+(?![^\W_])")
@@ -31,29 +31,32 @@ class Group:
     outermost: list[Row] = field(default_factory=list)  # those that lie in no other member
 
 
-def merged_kernels(lists: Iterable[Sequence[Kernel]], most: int = TOP_KERNELS) -> list[Kernel]:
-    calls: Counter[str] = Counter()
-    times: Counter[str] = Counter()
-    for kernel in (kernel for kernels in lists for kernel in kernels):
-        calls[kernel.name] += kernel.calls
-        times[kernel.name] += kernel.gpu_ns
-    return [Kernel(name, calls[name], ns) for name, ns in times.most_common(most)]
+def merged_kernels(lists: Iterable[Sequence[Kernel]], most: int | None = None) -> list[Kernel]:
+    sums: dict[tuple[str, str], Kernel] = {}
+    for kernel in (kernel for each in lists for kernel in each):
+        key = kernel.name, kernel.kernel_class
+        if (known := sums.get(key)) is not None:
+            kernel = Kernel(
+                key[0], known.calls + kernel.calls, known.gpu_ns + kernel.gpu_ns, key[1]
+            )
+        sums[key] = kernel
+    return sorted(sums.values(), key=lambda kernel: -kernel.gpu_ns)[:most]
 
 
 def _merged_cell(cells: Sequence[Cell], outermost: Sequence[Cell]) -> Cell | None:
     if len(cells) <= 1:
         return cells[0] if cells else None
     outermost, merged = outermost or cells, replace(cells[0])
-    for metric in _metrics.OF_PHASE:
-        values = [getattr(c, metric.key) for c in (cells if metric.merge == "all" else outermost)]
+    for key, metric in METRICS.items():
+        values = [getattr(c, key) for c in (cells if metric.merge == "all" else outermost)]
         is_known = metric.merge != "none" and None not in values
         merge = max if metric.merge == "max" else sum
-        setattr(merged, metric.key, merge(values) if is_known else None)
+        setattr(merged, key, merge(values) if is_known else None)
     by_type: Counter[str] = Counter()
     for cell in outermost:
         by_type.update(cell.flops_by_type or {})
     merged.flops_by_type = None if merged.flops is None else dict(by_type)
-    merged.kernels = merged_kernels(cell.kernels for cell in outermost)
+    merged.kernels = merged_kernels((cell.kernels for cell in outermost), TOP_KERNELS)
     if merged.own_kernels is not None:
         merged.own_kernels = merged_kernels(cell.own_kernels or [] for cell in cells)
     return merged
@@ -166,39 +169,26 @@ def _by(name_of: Callable[[Row], str], rows: Sequence[Row]) -> list[Group]:
     return list(groups.values())
 
 
-VIEWS: dict[str, Callable[[Sequence[Row]], list[Group]]] = {
+_GROUPINGS: dict[str, Callable[[Sequence[Row]], list[Group]]] = {
     "tree": _unchanged,
     "folded": _folded,
     "flat": partial(_by, lambda row: row.name),
     "class": partial(_by, lambda row: row.module_class or row.name),
 }
-
-
-def is_flat(view: str) -> bool:
-    return view in ("flat", "class")
-
-
-def own_compute(row: Row, report: Report) -> int:
-    return row._sum(report.clock, "_own") - row._sum(report.clock, "_own_comm")
-
-
-def whole_time(report: Report, rank: Rank) -> int:
-    """The total that shares are fractions of. Threads that run at once can exceed the wall time."""
-    rows = [row for row in report.rows if row.rank == rank.rank]
-    own = sum(row._sum(report.clock, "_own") for row in rows)
-    return max(rank._whole(report.clock), own, 1)
+OF_ROWS = tuple(_GROUPINGS)
+VIEWS = (*OF_ROWS, "kernel")
 
 
 def grouping(report: Report, view: str) -> Callable[[Sequence[Row]], list[Group]]:
     if view == BLOCKS:
         return blocks if report.view == "tree" else _unchanged
-    if view not in VIEWS:
-        raise ValueError(f"view must be one of {', '.join(VIEWS)}, not {view!r}")
+    if view not in OF_ROWS:
+        raise ValueError(f"view must be one of {', '.join(OF_ROWS)}, not {view!r}")
     if view in ("tree", report.view):
         return _unchanged
-    if is_flat(report.view):
+    if is_flat(report.view) or report.view == "kernel":
         raise Error(f"this report was saved in the {report.view} view, and has lost its tree")
-    return VIEWS[view]
+    return _GROUPINGS[view]
 
 
 def _with_rows_renamed(report: Report, ids: dict[int, int]) -> Report:
@@ -222,12 +212,19 @@ def _regrouped(report: Report, group: Callable[[Sequence[Row]], list[Group]], vi
     result = replace(report, rows=[merged(each) for each in groups], view=view)
     result = _with_rows_renamed(result, {r.id: g.members[0].id for g in groups for r in g.members})
     if is_flat(view):
+        wholes = {row.rank: row._split._total / row.share for row in report.rows if row.share}
+        for row in result.rows:
+            row.share = own_compute(row, report) / wholes.get(row.rank, math.inf)
         result.rows.sort(key=lambda row: (row.rank, -own_compute(row, report)))
     tree.mark_slowest_ranks(result)
     return rates.fill_in(result)
 
 
 def arranged(report: Report, view: str) -> Report:
+    if view == "kernel":
+        if report.view == view:
+            return report
+        return kinds.in_each(report, lambda part: _with_rows_renamed(kernels.by_kernel(part), {}))
     if (group := grouping(report, view)) is _unchanged:
         return report
     result = kinds.in_each(report, partial(_regrouped, group=group, view=view))
@@ -281,7 +278,7 @@ def largest(report: Report, top: int, keeps_loop: bool = False) -> Report:
     return kinds.in_each(report, partial(_largest, top=top, keeps_loop=keeps_loop))
 
 
-def _of_ranks(report: Report, ranks: Sequence[int]) -> Report:
+def _of_ranks(report: Report, ranks: set[int]) -> Report:
     chosen = [rank for rank in report.ranks if rank.rank in ranks]
     return replace(
         report,
@@ -294,8 +291,8 @@ def _of_ranks(report: Report, ranks: Sequence[int]) -> Report:
     )
 
 
-def of_ranks(report: Report, ranks: Sequence[int]) -> Report:
+def of_ranks(report: Report, ranks: Collection[int]) -> Report:
     if missing := set(ranks) - {rank.rank for rank in report.ranks}:
-        present = ", ".join(str(rank.rank) for rank in report.ranks)
+        present = listed_numbers(runs_in(rank.rank for rank in report.ranks))
         raise Error(f"the profile has no rank {min(missing)}. Its ranks are {present}.")
-    return kinds.in_each(report, partial(_of_ranks, ranks=ranks))
+    return kinds.in_each(report, partial(_of_ranks, ranks=set(ranks)))

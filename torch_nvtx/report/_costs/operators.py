@@ -10,7 +10,7 @@ from ..._errors import Error
 from .formulas import FORMULAS, Work
 from .signature import Arguments, Tensor, Unreadable
 
-# In the order of csrc/report/details.h.
+# In the order of csrc/report/events/details.h.
 NUMBER_TYPES = ("float64", "float32", "tf32", "float16", "bfloat16", "float8", "int8", "other")
 # By the names of C++ and of Python: the type for a device's peak, and an element's bytes.
 _TYPES = {
@@ -61,7 +61,7 @@ _RETURNS_ITS_SIZE = _names(
 
 
 class Status(IntEnum):
-    """As in csrc/report/details.h."""
+    """As in csrc/report/events/details.h."""
 
     FREE = 0
     LIGHT = 1
@@ -70,7 +70,8 @@ class Status(IntEnum):
     UNREADABLE = 4
 
 
-_users_formulas: dict[str, Callable[..., float]] = {}
+Formulas = Mapping[str, Callable[..., float]]
+users_formulas: dict[str, Callable[..., float]] = {}
 
 
 def register_flops(name: str, formula: Callable[..., float]) -> None:
@@ -83,7 +84,7 @@ def register_flops(name: str, formula: Callable[..., float]) -> None:
         raise TypeError("register_flops takes an operator's name and a function")
     if not re.fullmatch(r"\w+::\w+", name):
         raise ValueError(f"name must look like 'mylib::op', not {name!r}")
-    _users_formulas[name] = formula
+    users_formulas[name] = formula
 
 
 def _for_user(value: object) -> object:
@@ -94,13 +95,13 @@ def _for_user(value: object) -> object:
     return value.sizes if isinstance(value, Tensor) else value
 
 
-def count_by_users_formula(signature: str) -> float | None:
+def count_by_users_formula(signature: str, formulas: Formulas = users_formulas) -> float | None:
     """None if there is no formula, or the sizes are not known. Raises Error if it fails."""
     name, _, text = signature.partition(" ")
-    if name not in _users_formulas:
+    if name not in formulas:
         return None
     try:
-        flops = _users_formulas[name](*map(_for_user, Arguments(text).values))
+        flops = formulas[name](*map(_for_user, Arguments(text).values))
     except Unreadable:
         return None
     except Exception as error:
@@ -126,12 +127,14 @@ def _bytes(tensors: list[Tensor], outputs: int | None) -> int:
     return total if 0 <= total < 2**62 else -1
 
 
-def _work(name: str, signature: str, given: Arguments, stated: Mapping[str, float]) -> Work | None:
-    if (flops := count_by_users_formula(signature)) is not None:
+def _work(
+    name: str, signature: str, given: Arguments, formulas: Formulas, stated: Mapping[str, float]
+) -> Work | None:
+    if (flops := count_by_users_formula(signature, formulas)) is not None:
         return Work(flops)
     if signature in stated:
         return Work(stated[signature])
-    if name in _users_formulas:
+    if name in formulas:
         raise Unreadable
     try:
         work = FORMULAS[name](given) if name in FORMULAS else None
@@ -156,23 +159,25 @@ def _parts_of(operand: Tensor) -> int:
     return 4 if "complex" in kind else 2 if "float4" in kind else 1
 
 
-def price(stated: Mapping[str, float], text: bytes) -> tuple[int, float, int, int, str]:
+def price(
+    formulas: Formulas, stated: Mapping[str, float], text: bytes
+) -> tuple[int, float, int, int, str]:
     """The fields of a Cost in C++. `stated` has what the profiled script's own formulas gave."""
     signature = text.decode(errors="replace")
     name, _, arguments = signature.partition(" ")
     is_operator = re.fullmatch(r"\w+::\w+", name)  # and not a label such as DDP's
-    if not is_operator or (name in _FREE and name not in _users_formulas):
+    if not is_operator or (name in _FREE and name not in formulas):
         return Status.FREE, 0, 0, 0, name
     given = Arguments(arguments[:100_000])
     tensors = given.all_tensors()
     try:
-        work = _work(name, signature, given, stated)
+        work = _work(name, signature, given, formulas, stated)
     except Unreadable:
         return Status.UNREADABLE, 0, 0, -1, name
     if work is not None:
         operand = _operand(given, work)
         kind = NUMBER_TYPES.index(_type_of(operand)[0] if operand else "other")
-        is_by_our_formula = name not in _users_formulas and signature not in stated
+        is_by_our_formula = name not in formulas and signature not in stated
         flops = work.flops * (_parts_of(operand) if operand and is_by_our_formula else 1)
         return Status.COUNTED, flops, kind, _bytes(tensors, work.outputs), name
     is_heavy = not name.startswith("aten::") or _HEAVY_IN_TORCH.search(name)

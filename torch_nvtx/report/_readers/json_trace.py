@@ -2,79 +2,42 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from ..._errors import Error
-from .._match import BadEvent, TraceReader, find_cut
-from .source import FileContents, mapped
+from .._events import BadEvent, TraceReader
 
 MAX_BYTES = 8 << 30
 _PIECE = 1 << 18
-_MAX_EVENT = 16 << 20
 _MAX_TOP_LEVEL = 64 << 20
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
-
-# The keys that csrc/python/report_*_trace.cpp read. The parser skips the others, which are most.
-_Arguments = TypedDict(
-    "_Arguments",
-    {
-        "name": Any,
-        "category": Any,
-        "payload": Any,
-        "finished": Any,
-        "correlation": Any,
-        "device": Any,
-        "inDevice": Any,
-        "stream": Any,
-        "Sequence number": Any,
-        "Fwd thread id": Any,
-        "Input Dims": Any,
-        "Input Strides": Any,
-        "Input type": Any,
-        "Concrete Inputs": Any,
-        "Bytes": Any,
-        "Total Allocated": Any,
-        "Addr": Any,
-        "Device Type": Any,
-        "Device Id": Any,
-    },
-    total=False,
-)
-
-
-class _Event(TypedDict, total=False):
-    ph: Any
-    cat: Any
-    name: Any
-    pid: Any
-    tid: Any
-    ts: Any
-    dur: Any
-    id2: Any
-    args: _Arguments | None
-
-
-@cache
-def _parser() -> Callable[[str], list[Any]]:
-    try:
-        import msgspec
-    except ImportError:  # installed with --no-deps, as on a GPU machine with no network
-        return json.loads
-    return msgspec.json.Decoder(list[_Event]).decode
+_BARE_LIST = re.compile(rb"(\xef\xbb\xbf)?\s*\[")
 
 
 class CutShort(Exception):
-    """The file ends inside its list of events."""
+    """The file ends before its JSON does."""
 
 
-def is_mine(path: Path) -> bool:
-    if path.stat().st_size > MAX_BYTES:  # refused unread, whatever it is
-        return True
-    with mapped(path) as content:
-        return _EVENTS_KEY.search(content) is not None
+def start_of_events(path: Path) -> int | None:
+    """The place after the bracket with which their list opens. None if the file is no trace."""
+    with path.open("rb") as file:
+        head = file.read(1 << 16)
+        while not (found := _BARE_LIST.match(head) or _EVENTS_KEY.search(head)):
+            if len(head) >= _MAX_TOP_LEVEL or not (more := file.read(3 * len(head))):
+                return None
+            head += more
+    return found.end()
+
+
+def value_after(key: str, text: str) -> Any:
+    """That of the first such key, however broken the JSON around it is. None if there is none."""
+    for found in re.finditer(rf'"{key}"\s*:\s*', text):
+        with suppress(ValueError, RecursionError):
+            return json.JSONDecoder(strict=False).raw_decode(text, found.end())[0]
+    return None
 
 
 class JsonTrace:
@@ -85,58 +48,53 @@ class JsonTrace:
                 f"it is larger than the limit of {MAX_BYTES >> 30} GiB. "
                 "Record fewer steps, with --skip and --steps."
             )
-        with mapped(path) as content:
-            found = _EVENTS_KEY.search(content)
-            if found is None:
-                raise Error('it has no "traceEvents"')
-            self._start = self._end = found.end()
-            del found  # which would keep the map from closing
+        if (start := start_of_events(path)) is None:
+            raise Error('it has no "traceEvents"')
+        self.start = self.end = start  # of the text between the list's brackets
 
-    def pieces(self) -> Iterator[bytes]:
-        """The text between the list's brackets, cut after whole events. Raises CutShort."""
-        self._end = self._start
+    def feed(
+        self, reader: TraceReader, writer: str, advance: Callable[[float], None] | None = None
+    ) -> None:
+        """Raises CutShort."""
         with self._path.open("rb") as file:
-            file.seek(self._start)
-            text = b""
-            while (more := file.read(max(_PIECE, len(text)))) and len(text) <= _MAX_EVENT:
-                text += more
-                items_end, array_end = find_cut(text)
-                self._end += items_end
-                yield text[:items_end]
-                if array_end:
-                    return
-                text = text[items_end:]
-        raise CutShort
-
-    def feed(self, reader: TraceReader, contents: FileContents, writer: str) -> None:
-        for piece in self.pieces():
-            events = piece.decode(errors="replace").lstrip().removeprefix(",")
+            file.seek(self.start)
             try:
-                reader.add(_parser()(f"[{events}]"))
+                # What is left over is parsed again, so a long event gets ever longer pieces.
+                while not reader.add(piece := file.read(max(_PIECE, file.tell() - self.end))):
+                    if not piece:
+                        raise CutShort
+                    self.end = self.start + reader.length()
+                    if advance is not None:
+                        advance(self.end / self._size)
             except BadEvent as error:
                 number = reader.count() + 1
                 raise Error(f"its event {number:,} is not one that {writer} writes") from error
-            except (ValueError, RecursionError) as error:
-                where = f"between byte {self._end - len(piece):,} and {self._end:,}"
-                raise Error(f"it is damaged: {where}, it is no JSON list of events") from error
-            contents.advance(self._end / self._size)
+        self.end = self.start + reader.length()
 
-    def top_level(self) -> dict[str, Any]:
-        """All but the events, once they have been gone through. It may hold secrets."""
-        if self._start + self._size - self._end > _MAX_TOP_LEVEL:
+    def _text(self, tail_from: int) -> str:
+        with self._path.open("rb") as file:
+            head = file.read(self.start)
+            file.seek(max(tail_from, self.start))
+            return (head + file.read()).decode("utf-8-sig", "replace")
+
+    def both_ends(self) -> str:
+        """What is before the events, and the last megabyte."""
+        return self._text(self._size - (1 << 20))
+
+    def top_level(self, keys: Collection[str]) -> dict[str, Any]:
+        """These keys, once the events have been gone through. The others may hold secrets."""
+        if self._size - self.end > _MAX_TOP_LEVEL:
             raise Error(f"it holds more than the limit of {_MAX_TOP_LEVEL >> 20} MiB beside events")
-        with mapped(self._path) as content:
-            text = content[: self._start] + content[self._end :]
+        text = self._text(self.end).strip()
+        if text.startswith("["):
+            if not re.fullmatch(r"\[\s*\]", text):
+                raise Error("it is damaged: more follows its list of events")
+            return {}
         try:
-            # Kineto copies what a script gives it into the file, control characters and all.
-            found: dict[str, Any] = json.loads(text.decode("utf-8-sig", "replace"), strict=False)
-        except (ValueError, RecursionError) as error:
-            raise Error("it is cut short, or what is around its events is not JSON") from error
-        return found
-
-
-def finish(reader: TraceReader, contents: FileContents) -> bool:
-    """False if none of the events was of the reader's format."""
-    is_known = reader.finish()
-    contents.take_facts()
-    return is_known
+            found = json.loads(text, strict=False)
+        except (ValueError, RecursionError):
+            # Kineto copies what a script gives it into the file, whether that is JSON or not.
+            if not text.endswith("}"):
+                raise CutShort from None
+            found = {key: value_after(key, text) for key in keys}
+        return {key: found[key] for key in keys if found.get(key) is not None}

@@ -2,27 +2,56 @@
 
 import re
 import sqlite3
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..._errors import Error
+from .._events import NsysExport
 from .._text import without_folders
 from .source import MAX_EVENTS, FileContents
 
-_BATCH = 500  # rows; with more at a time, Python's garbage collector runs over them
-_NVTX, _LAUNCHES = "NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_RUNTIME"
-_GRAPH_NODES = "CUDA_GRAPH_NODE_EVENTS"
-_COPY_NAME = """CASE {copyKind} WHEN 1 THEN '[copy host to device]'
-    WHEN 2 THEN '[copy device to host]' WHEN 8 THEN '[copy on device]' ELSE '[copy]' END"""
-_WORK_NAMES = {
-    "CUPTI_ACTIVITY_KIND_KERNEL": "coalesce({demangledName}, {shortName})",
-    "CUPTI_ACTIVITY_KIND_MEMCPY": _COPY_NAME,
-    "CUPTI_ACTIVITY_KIND_MEMSET": "'[memset]'",
-    "CUPTI_ACTIVITY_KIND_GRAPH_TRACE": "'[graph replay]'",
-}
+_BATCH = 50_000  # rows
+_THREADS = 3
+_NVTX = "NVTX_EVENTS"
+_CUPTI = "CUPTI_ACTIVITY_KIND_"
 _LOSS = re.compile("lost|dropped|missing|incomplete|overflow|not all", re.IGNORECASE)
 _MOST_WARNINGS = 5
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Columns in braces may be missing from the table."""
+
+    take: Callable[[NsysExport, Sequence[bytes]], None]
+    table: str
+    numbers: str
+    text: str = ""
+    where: str = "1"
+
+
+_EVENT = "eventType start end globalTid {domainId} {category} {uint64Value} {textId}"
+_WORK = "globalPid correlationId start end {deviceId} {streamId} {graphNodeId}"
+_NODE = "globalTid start graphNodeId {originalGraphNodeId}"
+# In the order that csrc/report/readers/nsys_export.h asks for.
+_PARTS = (
+    _Part(NsysExport.add_strings, "StringIds", "id", "value"),
+    _Part(NsysExport.add_thread_names, "ThreadNames", "globalTid nameId"),
+    _Part(NsysExport.add_domains, _NVTX, _EVENT, "{text}", "eventType = 75"),
+    _Part(NsysExport.add_categories, _NVTX, _EVENT, "{text}", "eventType = 33"),
+    _Part(NsysExport.add_nvtx_events, _NVTX, _EVENT, "{text}", "eventType IN (34, 59, 60)"),
+    _Part(NsysExport.add_calls, f"{_CUPTI}RUNTIME", "globalTid correlationId start {end} {nameId}"),
+    _Part(NsysExport.add_graph_nodes, "CUDA_GRAPH_NODE_EVENTS", _NODE),
+    _Part(
+        NsysExport.add_kernels, f"{_CUPTI}KERNEL", _WORK + " ifnull({demangledName},{shortName})"
+    ),
+    _Part(NsysExport.add_copies, f"{_CUPTI}MEMCPY", _WORK + " {copyKind}"),
+    _Part(NsysExport.add_memsets, f"{_CUPTI}MEMSET", _WORK + " NULL"),
+    _Part(NsysExport.add_graph_replays, f"{_CUPTI}GRAPH_TRACE", _WORK + " NULL"),
+)
 
 
 class _Optional(dict[str, str]):
@@ -32,65 +61,74 @@ class _Optional(dict[str, str]):
         return "NULL"
 
 
+def _connect(path: Path) -> closing[sqlite3.Connection]:
+    # As immutable, SQLite takes no lock and writes no journal beside the file.
+    database = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
+    database.text_factory = bytes  # texts may not be UTF-8
+    return closing(database)
+
+
+def _fetch(path: Path, query: str) -> tuple[bytes | None, ...]:
+    with _connect(path) as database:
+        row: tuple[bytes | None, ...] = database.execute(query).fetchone()
+    return row
+
+
 class _Export:
-    def __init__(self, database: sqlite3.Connection, contents: FileContents) -> None:
-        self._database, self._contents = database, contents
-        database.text_factory = bytes  # the C++ takes bytes, and they may not be UTF-8
+    def __init__(self, path: Path, database: sqlite3.Connection, contents: FileContents) -> None:
+        self._path, self._database, self._contents = path, database, contents
         names = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
         self._tables = {name.decode(errors="replace") for (name,) in names}
-        if self._tables.isdisjoint({"StringIds", _NVTX, *_WORK_NAMES}):
+        self._sizes = {part.table: self._number(part.table, "max(rowid)") or 0 for part in _PARTS}
+        if self._tables.isdisjoint(self._sizes):
             raise Error("it is an SQLite database, but not an export from Nsight Systems")
-        large = self._tables.intersection(
-            {"StringIds", _NVTX, _LAUNCHES, _GRAPH_NODES, *_WORK_NAMES}
-        )
-        self._size = sum(self._number(table, "max(rowid)") or 0 for table in large)
-        self._done = 0
-        if self._size > MAX_EVENTS:
+        if (size := sum(self._sizes.values())) > MAX_EVENTS:
             raise Error(
-                f"it has {self._size:,} events, and the limit is {MAX_EVENTS:,}. "
+                f"it has {size:,} events, and the limit is {MAX_EVENTS:,}. "
                 "Record fewer steps, with --skip and --steps."
             )
 
-    def _select(self, table: str, columns: str, rest: str = "") -> sqlite3.Cursor:
-        """nsys leaves empty tables out. Columns in braces may be missing too."""
-        if table not in self._tables:
-            return self._database.execute("SELECT 1 WHERE 0")
+    def _query(self, table: str, columns: str) -> str:
         described = self._database.execute(f"PRAGMA table_info({table})")
         names = [row[1].decode(errors="replace") for row in described]
-        columns = columns.format_map(_Optional(zip(names, names, strict=True)))
-        return self._database.execute(f"SELECT {columns} FROM {table} {rest}")
+        return (
+            f"SELECT {columns.format_map(_Optional(zip(names, names, strict=True)))} FROM {table}"
+        )
+
+    def _select(self, table: str, columns: str, rest: str = "") -> sqlite3.Cursor:
+        """nsys leaves empty tables out."""
+        if table not in self._tables:
+            return self._database.execute("SELECT 1 WHERE 0")
+        return self._database.execute(f"{self._query(table, columns)} {rest}")
 
     def _number(self, table: str, expression: str) -> int | None:
         (number,) = self._select(table, expression).fetchone() or (None,)
         return number if isinstance(number, int) else None
 
-    def _feed(self, rows: sqlite3.Cursor, take: Callable[..., None], *more: object) -> None:
-        while batch := rows.fetchmany(_BATCH):
-            take(batch, *more)
-            self._done += len(batch)
-            self._contents.advance(min(self._done / max(self._size, 1), 1))
+    def _batches(self) -> Iterator[tuple[_Part, str]]:
+        for part in (part for part in _PARTS if part.table in self._tables):
+            numbers = part.numbers.split() + [f"length(CAST({part.text} AS BLOB))"] * bool(
+                part.text
+            )
+            joined = [f"group_concat(ifnull({number}, ''))" for number in numbers]
+            joined += [f"CAST(group_concat({part.text}, '') AS BLOB)"] * bool(part.text)
+            query = f"{self._query(part.table, ', '.join(joined))} WHERE {part.where}"
+            for first in range(0, self._sizes[part.table] + 1, _BATCH):
+                yield part, f"{query} AND rowid BETWEEN {first} AND {first + _BATCH - 1}"
 
     def read(self) -> None:
-        matcher = self._contents.matcher
-        matcher.begin_file(self._number("ANALYSIS_DETAILS", "max({duration})"))
-        self._feed(self._select("StringIds", "id, value"), matcher.add_strings)
-        self._read_names()
         self._read_warnings()
-        columns = (
-            "eventType, start, end, globalTid, {domainId}, coalesce({text}, {textId}), "
-            "{category}, {uint64Value}"
-        )
-        self._feed(
-            self._select(_NVTX, columns, "WHERE eventType IN (34, 59, 60)"), matcher.add_events
-        )
-        calls = self._select(_LAUNCHES, "globalTid, correlationId, start, {end}, {nameId}")
-        self._feed(calls, matcher.add_launches)
-        nodes = "globalTid, start, graphNodeId, {originalGraphNodeId}"
-        self._feed(self._select(_GRAPH_NODES, nodes), matcher.add_graph_nodes)
-        for table, name in _WORK_NAMES.items():
-            columns = f"globalPid, correlationId, start, end, {name}, {{graphNodeId}}, "
-            rows = self._select(table, f"{columns}{{deviceId}}, {{streamId}}")
-            self._feed(rows, matcher.add_work, "_MEM" in table)
+        self._read_device()
+        end = self._number("ANALYSIS_DETAILS", "max({duration})")
+        reader, batches = self._contents.profile.read_nsys_export(end), list(self._batches())
+        with ThreadPoolExecutor(_THREADS) as pool:
+            ahead: deque[Future[tuple[bytes | None, ...]]] = deque()
+            for done, (part, _) in enumerate(batches):
+                wanted = batches[done + len(ahead) : done + 2 * _THREADS]
+                ahead += (pool.submit(_fetch, self._path, query) for _, query in wanted)
+                if any(columns := ahead.popleft().result()):
+                    part.take(reader, [column or b"" for column in columns])
+                self._contents.advance(done / len(batches))
 
     def _read_warnings(self) -> None:
         """Only those of lost events. The others are about what was not traced, or hold paths."""
@@ -106,33 +144,16 @@ class _Export:
             f"Warning: nsys says: {text}" for text in list(warnings.values())[:_MOST_WARNINGS]
         )
 
-    def _read_names(self) -> None:
-        matcher = self._contents.matcher
+    def _read_device(self) -> None:
         # A process numbers its devices for itself, so only a name that all share is sure.
         models = self._select("TARGET_INFO_GPU", "DISTINCT CAST({name} AS BLOB)").fetchmany(2)
         if len(models) == 1 and models[0][0]:
             self._contents.device_name = models[0][0].decode(errors="replace")
-        has_strings = "StringIds" in self._tables
-        if has_strings:
-            rest = "JOIN StringIds ON id = nameId WHERE value GLOB 'pt_autograd*'"
-            for (thread,) in self._select("ThreadNames", "CAST(ifnull(globalTid, 0) AS INT)", rest):
-                matcher.name_autograd_thread(thread)
-        listed = "(SELECT value FROM StringIds WHERE id = {textId})" if has_strings else "NULL"
-        columns = (
-            "eventType, CAST(ifnull(globalTid, 0) AS INT), {domainId}, "
-            f"CAST(coalesce({{text}}, {listed}, '') AS BLOB), {{category}}"
-        )
-        rows = self._select(_NVTX, columns, "WHERE eventType IN (33, 75) ORDER BY start").fetchall()
-        matcher.name_domains([row[1:4] for row in rows if row[0] == 75])
-        matcher.name_categories([row[1:] for row in rows if row[0] == 33])
-        self._contents.take_facts()
 
 
 def read(path: Path, contents: FileContents) -> None:
-    # As immutable, SQLite takes no lock and writes no journal beside the file.
-    address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
     try:
-        with closing(sqlite3.connect(address, uri=True)) as database:
-            _Export(database, contents).read()
+        with _connect(path) as database:
+            _Export(path, database, contents).read()
     except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
         raise Error(f"it is cut short or damaged ({error}). Copy or export it again.") from error

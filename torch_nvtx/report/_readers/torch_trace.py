@@ -1,12 +1,13 @@
 """Reads a trace of torch.profiler's, and copies the events of one."""
 
 import errno
+import hashlib
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..._errors import Error
 from ..._wire.facts import Gap
-from .._match import TORCH_TRACE_PROCESS
+from .._events import BadProfile, TraceReader
 from . import json_trace
 from .source import FileContents
 
@@ -14,6 +15,8 @@ _CUT_SHORT = (
     "it is cut short. torch.profiler writes events in no order, so a part would give wrong figures."
 )
 _MAX_RANK = 10**9
+_LOG_KEYS = ("WARNING", "ERROR")
+_READ_KEYS = ("distributedInfo", "deviceProperties", "host_name", *_LOG_KEYS)
 _KEPT_KEYS = ("schemaVersion", "deviceProperties", "displayTimeUnit", "baseTimeNanoseconds")
 
 
@@ -34,31 +37,25 @@ def _device_name(top_level: dict[str, Any]) -> str | None:
 
 def _overflow_warning(top_level: dict[str, Any]) -> str | None:
     """Kineto lists its own log under these keys."""
-    log = str([top_level.get(key) for key in ("WARNING", "ERROR")])
+    log = str([top_level.get(key) for key in _LOG_KEYS])
     return next((text for text in ["Exceeded max GPU buffer"] if text in log), None)
 
 
 def read(path: Path, contents: FileContents) -> None:
-    trace, reader = json_trace.JsonTrace(path), contents.matcher.begin_trace(False)
+    trace, reader = json_trace.JsonTrace(path), contents.profile.read_torch_trace()
     try:
-        trace.feed(reader, contents, "torch.profiler")
+        trace.feed(reader, "torch.profiler", contents.advance)
+        top_level = trace.top_level(_READ_KEYS)
     except json_trace.CutShort:
         raise Error(_CUT_SHORT) from None
-    top_level = trace.top_level()
-    if not json_trace.finish(reader, contents):
+    if not reader.finish():
         raise Error("it is neither a trace from torch.profiler or torch_nvtx, nor a report")
-    facts = contents.facts[TORCH_TRACE_PROCESS]
-    if facts.rank is None:
-        facts.rank = _group_number(top_level, "rank")
-        facts.rank_count = _group_number(top_level, "world_size")
+    contents.rank = _group_number(top_level, "rank")
+    contents.rank_count = _group_number(top_level, "world_size")
     contents.device_name = _device_name(top_level)
+    contents.host = hashlib.sha256(ascii(top_level.get("host_name")).encode()).digest()
     if _overflow_warning(top_level):
-        facts.gaps.add(Gap.GPU_WORK)
-    if not facts.classes and facts.recording is None:
-        contents.notes.append(
-            "This trace names no layers. Record it inside torch_nvtx.emit_to_profiler(), or with "
-            "with_stack=True. --ops shows its operators."
-        )
+        contents.gaps.add(Gap.GPU_WORK)
 
 
 def copy_events(path: Path, out: BinaryIO) -> dict[str, Any]:
@@ -66,13 +63,18 @@ def copy_events(path: Path, out: BinaryIO) -> dict[str, Any]:
 
     torch.profiler writes the host's name into a trace, and whatever a library has given it.
     """
-    trace, comma = json_trace.JsonTrace(path), b","
+    trace, reader = json_trace.JsonTrace(path), TraceReader()
     try:
-        for piece in filter(bytes.strip, trace.pieces()):
-            out.writelines((comma, piece))
-            comma = b""  # each later piece begins with one
+        trace.feed(reader, "torch.profiler")
+        top_level = trace.top_level((*_KEPT_KEYS, *_LOG_KEYS))
     except json_trace.CutShort:
         raise OSError(errno.ENOSPC, "torch.profiler wrote only a part of it") from None
-    top_level = trace.top_level()
+    except BadProfile as error:
+        raise Error(f"torch.profiler's trace cannot be read: {error}") from error
+    with path.open("rb") as file:
+        file.seek(trace.start)
+        out.write(b"," if reader.count() else b"")
+        while piece := file.read(min(trace.end - file.tell(), 1 << 20)):
+            out.write(piece)
     kept = {key: top_level[key] for key in _KEPT_KEYS if key in top_level}
     return kept | {"WARNING": list(filter(None, [_overflow_warning(top_level)]))}

@@ -4,8 +4,7 @@ import jinja2
 
 from .._analysis import kinds
 from .._analysis.compare import Diff
-from .._metrics import OF_SPLIT
-from .._model import Report
+from .._model import PARTS, Report
 from .._text import printable
 from . import page_data, page_diff_data
 from .page_data import VIEW_TITLES, Data
@@ -28,7 +27,7 @@ def _page(
         notes=[*map(printable, result.notes)],
         overview={
             "clock": result.clock.upper(),
-            "parts": [[metric.name, metric.title] for metric in OF_SPLIT],
+            "parts": [[key.removesuffix("_ns"), title] for key, title in PARTS.items()],
             "kinds": overviews,
         },
         rows=views,

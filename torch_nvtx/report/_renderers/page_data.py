@@ -50,9 +50,8 @@ def nest(entries: Sequence[Entry]) -> list[int]:
 class _RankData:
     """One rank's steps of one kind."""
 
-    def __init__(self, report: Report, rank: Rank, ranges: dict[int, str]) -> None:
-        self._report, self._rank, self._ranges = report, rank, ranges
-        self._rows = [row for row in report.rows if row.rank == rank.rank]
+    def __init__(self, report: Report, rank: Rank, rows: list[Row], ranges: dict[int, str]) -> None:
+        self._report, self._rank, self._rows, self._ranges = report, rank, rows, ranges
 
     def _time(self, nanoseconds: float) -> float:
         return rounded(self._rank._per_step(nanoseconds) / 1e6)
@@ -99,18 +98,19 @@ class _RankData:
         labels = [".".join(label) for label in zip(*columns, strict=True)] or [""] * len(members)
         return [[printable(x), self._parts(m)] for x, m in zip(labels, members, strict=True)]
 
-    def rows(self, shown: Report, members: dict[int, list[Row]]) -> list[Data]:
-        """`shown` is the report in one of its views."""
-        rank, is_flat = self._rank, views.is_flat(shown.view)
-        rows = [row for row in shown.rows if row.rank == rank.rank]
+    def rows(
+        self, shown: Report, by_rank: dict[int, list[Row]], members: dict[int, list[Row]]
+    ) -> list[Data]:
+        """`shown` is the report in one of its views, and `by_rank` has its rows."""
+        rank, is_flat = self._rank, tree.is_flat(shown.view)
+        rows = by_rank[rank.rank]
         cpu = split.on_clock(rows, "cpu") if shown.clock == "gpu" else {}
-        whole = views.whole_time(self._report, rank)
         recomputed = rates.recompute_in_backward(rows)
         own_parts = split.own_splits(rows, shown.clock) if is_flat else {}
 
         def describe(entry: Entry, parent: int) -> Data:
             row, last = entry.rows[0], entry.rows[-1]
-            own = sum(views.own_compute(each, shown) for each in entry.rows)
+            own = sum(tree.own_compute(each, shown) for each in entry.rows)
             counted = replace(row, split=own_parts[row.id]) if is_flat else row
             name = self._ranges[last.id]  # as ncu must be given it
             is_named = last._is_layer and not names.is_numbered_by_torch(last) and "*" not in name
@@ -124,7 +124,7 @@ class _RankData:
                     "calls": rounded(rank._per_step(row._calls)),
                     "parts": self._parts(counted),
                     "own": self._time(own) or None,
-                    "share": rounded(counted._split._total / whole),
+                    "share": rounded(row.share),
                     "cpu": self._time(cpu[row.id]._total) if cpu else None,
                     "source": printable(last.source or ""),
                     "sizes": sizes_text(row),
@@ -150,7 +150,11 @@ class _RankData:
         described = [*map(describe, entries, nest(entries))]
         if unowned := rank.gpu_unattributed_ns:
             time, kernels = self._time(unowned), self._kernels(rank.unattributed_kernels)
-            figures = {"parts": [0, 0, 0, 0, time], "own": time, "share": unowned / whole}
+            figures = {
+                "parts": [0, 0, 0, 0, time],
+                "own": time,
+                "share": unowned / max(rank.gpu_ns, 1),
+            }
             described.append(
                 {"ids": [], "parent": -1, "name": "(in no range)", "kernels": kernels} | figures
             )
@@ -161,7 +165,7 @@ class _RankData:
         roots = [row for row in self._rows if row.parent is None]
         own = (
             split.own_splits(self._rows, report.clock).values()
-            if views.is_flat(report.view)
+            if tree.is_flat(report.view)
             else [row._split for row in roots]
         )
         kernels = [k for row in self._rows for _, c in row._cells() for k in c.own_kernels or ()]
@@ -202,7 +206,7 @@ def _across_ranks(report: Report) -> Data | None:
     times = [
         (
             group,
-            {r.rank: ranks[r.rank]._per_step(views.own_compute(r, report)) / 1e6 for r in group},
+            {r.rank: ranks[r.rank]._per_step(tree.own_compute(r, report)) / 1e6 for r in group},
         )
         for group in tree.across_ranks(report)
     ]
@@ -221,7 +225,7 @@ def _in_view(report: Report, view: str, top: int | None) -> tuple[Report, dict[i
         members.update({g.members[0].id: g.members for g in views.blocks(report.rows)})
     else:
         shown = views.arranged(report, view)
-    top = top or (_MOST_FLAT_ROWS if views.is_flat(view) else None)
+    top = top or (_MOST_FLAT_ROWS if tree.is_flat(view) else None)
     return shown if top is None else views.largest(shown, top, keeps_loop=True), members
 
 
@@ -230,7 +234,8 @@ def of_kind(report: Report, top: int | None) -> tuple[Data, dict[str, Data]]:
     ranges = {row.id: row.name for row in report.rows}
     if report.view == "tree":
         report = replace(report, rows=names.with_helpers_under_callers(report.rows))
-    ranks = [_RankData(report, rank, ranges) for rank in report.ranks]
+    rows = tree.by_rank(report.rows)
+    ranks = [_RankData(report, rank, rows[rank.rank], ranges) for rank in report.ranks]
     overview: Data = {"ranks": [each.summary() for each in ranks]}
     found: dict[str, Data] = {}
     for view in VIEW_TITLES if report.view == "tree" else [report.view]:
@@ -239,8 +244,9 @@ def of_kind(report: Report, top: int | None) -> tuple[Data, dict[str, Data]]:
             continue  # nothing folds, and the tree would be in the page twice
         if "acrossRanks" not in overview:
             overview["acrossRanks"] = _across_ranks(shown)
+        rows = tree.by_rank(shown.rows)
         found[view] = {
-            "rows": [each.rows(shown, members) for each in ranks],
+            "rows": [each.rows(shown, rows, members) for each in ranks],
             "findings": [[f.rank, f.row, printable(f.text)] for f in shown.findings],
             "memory": [rank.memory_timeline for rank in shown.ranks],
             "notes": shown.notes[len(report.notes) :],

@@ -2,22 +2,23 @@
 
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TextIO
 
-from .._analysis import kinds, views
+from ..._errors import Error
+from .._analysis import kinds, tree, upgrade, views
 from .._analysis.compare import Diff
 from .._analysis.names import with_helpers_under_callers
 from .._model import Report
-from .._readers import json_report
-from . import csv_table
+from . import csv_table, json_text
 from .columns import OPTIONAL
 
 FORMATS = ("terminal", "json", "csv", "html")
 
 # Of a table that goes into a file or a pipe, unless COLUMNS says otherwise.
 _FILE_WIDTH = 100
+_MOST_LINES = 149  # for many ranks
 
 
 def _for_reading(report: Report, view: str | None) -> Report:
@@ -25,9 +26,9 @@ def _for_reading(report: Report, view: str | None) -> Report:
         report = kinds.in_each(
             report, lambda r: replace(r, rows=with_helpers_under_callers(r.rows))
         )
-    if view is None:
-        return views.with_blocks_folded(report)
-    return views.arranged(report, view)
+    if view in (None, "kernel"):
+        report = views.with_blocks_folded(report)
+    return report if view is None else views.arranged(report, view)
 
 
 def _write_table(
@@ -51,15 +52,25 @@ def _write_table(
         color_system=None if isinstance(out, io.StringIO) else "auto",
     )
     width = console.width = max(console.width, 40)
+
+    def text_of(lines: Iterable[object]) -> str:
+        with console.capture() as captured:
+            for line in lines:
+                console.print(line)
+        return "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+
     if isinstance(result, Diff):
-        lines = terminal_diff.diff(result, top or 20, width)
-    else:
-        top = top or (20 if views.is_flat(result.view) else 100)
-        lines = terminal.report(result, terminal.Asked(top, kernels, columns, every_rank), width)
-    with console.capture() as captured:
-        for line in lines:
-            console.print(line)
-    out.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+        out.write(text_of(terminal_diff.diff(result, top or 20, width)))
+        return
+    is_list = tree.is_flat(result.view) or result.view == "kernel"
+    asked = terminal.Asked(top or (20 if is_list else 100), kernels, columns, every_rank)
+    text = text_of(terminal.report(result, asked, width))
+    if len(result.ranks) > terminal.MAX_RANK_TABLES and not (top or every_rank):
+        for rows, most_kinds in ((50, None), (25, None), (25, 2), (25, 1), (10, 1)):
+            if text.count("\n") > _MOST_LINES:
+                asked = replace(asked, top=min(rows, asked.top), most_kinds=most_kinds)
+                text = text_of(terminal.report(result, asked, width))
+    out.write(text)
 
 
 def write(
@@ -77,20 +88,24 @@ def write(
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
     if unknown := set(columns) - OPTIONAL.keys():
         raise ValueError(f"columns must be among {', '.join(OPTIONAL)}, not {min(unknown)!r}")
+    if view not in (None, views.BLOCKS, *views.VIEWS):
+        raise ValueError(f"view must be one of {', '.join(views.VIEWS)}, not {view!r}")
     if top is not None and top < 1:
         raise ValueError(f"top must be at least 1, not {top}")
     if isinstance(result, Report):
-        result = kinds.completed(result)
+        result = upgrade.completed(result)
         result = views.of_ranks(result, ranks) if ranks else result
         if format == "terminal":
             result = _for_reading(result, view)
+        elif format == "html" and "kernel" in (view, result.view):
+            raise Error("the page has no view by kernel. It lists the kernels of each row.")
         elif format == "html":
             views.grouping(result, view or "tree")  # the page has every view, so this only checks
         else:
             result = views.arranged(result, view or "tree")
             result = result if top is None else views.largest(result, top)
     if format == "json":
-        out.write(json_report.dumps(result))
+        out.write(json_text.dumps(result))
     elif format == "csv":
         out.write(
             csv_table.report(result) if isinstance(result, Report) else csv_table.diff(result)

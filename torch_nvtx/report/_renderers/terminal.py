@@ -8,17 +8,22 @@ from dataclasses import dataclass, replace
 from rich.text import Text
 
 from .._analysis import kinds, split, tree, views
-from .._match import TOP_KERNELS
-from .._metrics import CALLS, OF_SPLIT, SHARE
-from .._model import Kernel, Rank, Report, Row
+from .._model import OUTSIDE, PARTS, TOP_KERNELS, Kernel, Rank, Report, Row
 from .._text import counted, duration, milliseconds, printable, unit
-from . import terminal_causes
+from . import terminal_causes, terminal_kernels, terminal_ranks
 from .columns import OPTIONAL
 from .grid import Line, grid
 from .kernel_names import shortened
 from .outline import outline
 
-_MAX_RANK_TABLES = 4
+MAX_RANK_TABLES = 4
+_WALL_PARTS = {
+    "compute_ns": "computing",
+    "comm_ns": "communicating",
+    "copy_ns": "copying",
+    "data_ns": "waiting for data",
+    "idle_ns": "idle",
+}
 
 
 @dataclass(frozen=True)
@@ -27,31 +32,47 @@ class Asked:
     kernels: int
     columns: Sequence[str]
     every_rank: bool
-
-
-def _rank_name(rank: Rank) -> str:
-    return f"{rank.rank}{'?' if rank.rank_known is False else ''}"
+    most_kinds: int | None = None
 
 
 def _kind_name(report: Report) -> str:
     return next((kind.name for kind in report.kinds if kind.name != "step"), "")
 
 
+def _wall_time(report: Report, rank: Rank) -> str:
+    """Where all of it goes. On a GPU, the parts are what the GPU does."""
+    text = "A step takes" if rank.steps else "All of it takes"
+    text += f" {duration(rank._per_step(rank.wall_ns))}"
+    titles = _WALL_PARTS | ({"compute_ns": "on the CPU"} if report.clock == "cpu" else {})
+    times = {title: getattr(rank.wall_split, key, 0) for key, title in titles.items()}
+    parts = [(title, time) for title, time in times.items() if time > rank.wall_ns / 10_000]
+    if len(parts) > 1:
+        text += ": " + ", ".join(f"{milliseconds(rank._per_step(t))} {title}" for title, t in parts)
+    elif parts:
+        text += f", all {parts[0][0]}"
+    if (outside := rank.outside_steps_ns or 0) > rank.wall_ns / 1000:
+        text += f". Between the steps, {duration(outside)} in all are in none"
+    return f"{text}."
+
+
 def _heading(report: Report, rank: Rank, names_rank: bool) -> Iterator[Text]:
     title = unit(report.clock, rank.steps)
-    if rank.steps:
+    if rank.steps == 1 and rank.step_numbers:
+        title += f", from 1 step (number {rank.step_numbers[0]})"
+    elif rank.steps:
         title += f", from {counted(rank.steps, 'step')}"
-    labels = [*filter(None, [_kind_name(report)])] + [f"Rank {_rank_name(rank)}"] * names_rank
+    labels = [*filter(None, [_kind_name(report)])]
+    labels += [f"Rank {terminal_ranks.name_of(rank)}"] * names_rank
+    yield Text(_wall_time(report, rank), "bold")
     yield Text(printable(f"{', '.join(labels)}: {title}" if labels else title), "bold")
     if rank.step_ns and len(rank.step_ns) > 1:
         low, high = map(milliseconds, (min(rank.step_ns), max(rank.step_ns)))
         median = duration(statistics.median(rank.step_ns))
         yield Text(f"The median step takes {median}, and they range from {low} to {high} ms.")
-    elif rank.steps:
-        yield Text(f"A step takes {duration(rank._per_step(rank.wall_ns))}.")
     if devices := rank.devices:
         idle = (f"{d.idle_ns / max(d.idle_ns + d.busy_ns, 1):.0%} on GPU {d.id}" for d in devices)
-        yield Text(f"Idle time: {', '.join(idle)}.")
+        since = "" if rank.steps or report.kinds else ", from the first work to the last"
+        yield Text(f"Idle time{since}: {', '.join(idle)}.")
 
 
 def _kernel_lines(kernels: Sequence[Kernel], rank: Rank, count: int, depth: int) -> Iterator[Line]:
@@ -73,12 +94,12 @@ def _own_kernels(row: Row) -> Iterator[Kernel]:
 
 
 def _layers(
-    report: Report, shown: Sequence[Row], rank: Rank, asked: Asked, width: int
+    report: Report, rows: Sequence[Row], rank: Rank, asked: Asked, width: int
 ) -> Iterator[Text]:
-    rows, is_flat = [row for row in shown if row.rank == rank.rank], views.is_flat(report.view)
-    whole, share = views.whole_time(report, rank), "Own share" if is_flat else SHARE.title
-    cpu_title = "Own CPU" if is_flat else "CPU"
-    parts = [m for m in OF_SPLIT if any(getattr(row._split, m.key) for row in rows)]
+    """`rows` are those of the report's that are shown."""
+    is_flat = tree.is_flat(report.view)
+    share, cpu_title = ("Own share", "Own CPU") if is_flat else ("Share", "CPU")
+    parts = {k: title for k, title in PARTS.items() if any(getattr(r._split, k) for r in rows)}
     cpu = split.on_clock(report.rows, "cpu") if report.clock == "gpu" else {}
 
     def time(nanoseconds: int) -> str:
@@ -87,11 +108,12 @@ def _layers(
     extras = {title: show for name in asked.columns for title, show in OPTIONAL[name].items()}
     kernels, lines = asked.kernels, []
     for entry in outline(rows):
-        row, own = entry.rows[0], sum(views.own_compute(each, report) for each in entry.rows)
-        figures = {metric.title: time(getattr(row._split, metric.key)) for metric in parts}
-        figures[CALLS.title] = f"{rank._per_step(row._calls):,.2f}".removesuffix(".00")
+        row, own = entry.rows[0], sum(tree.own_compute(each, report) for each in entry.rows)
+        figures = {title: time(getattr(row._split, key)) for key, title in parts.items()}
+        calls = rank._per_step(row._calls)  # none, if the range began outside these steps
+        figures["Calls"] = f"{calls:,.2f}".removesuffix(".00") if calls else ""
         figures["Own"] = time(own)
-        figures[share] = f"{(own if is_flat else row._split._total) / whole:.1%}"
+        figures[share] = f"{row.share:.1%}"
         figures[cpu_title] = time(cpu[row.id]._total) if cpu else ""
         figures |= {title: printable(show(row, rank)) for title, show in extras.items()}
         lines.append(Line(entry.name, entry.depth, figures))
@@ -99,83 +121,67 @@ def _layers(
         lines += _kernel_lines(found, rank, kernels, entry.depth + 1)
     if unowned := rank.gpu_unattributed_ns:
         lines.append(
-            Line("(in no range)", 0, {"Own": time(unowned), share: f"{unowned / whole:.1%}"})
+            Line(
+                "(in no range)",
+                0,
+                {"Own": time(unowned), share: f"{unowned / max(rank.gpu_ns, 1):.1%}"},
+            )
         )
         lines += _kernel_lines(rank.unattributed_kernels, rank, kernels if rows else TOP_KERNELS, 1)
-    columns = [CALLS.title, *(metric.title for metric in parts), "Own", share]
+    columns = ["Calls", *parts.values(), "Own", share]
     columns += [*([cpu_title] if cpu else []), *extras]
     spare = [cpu_title] if is_flat else [cpu_title, "Own"]
     yield from grid("Class" if report.view == "class" else "Range", columns, lines, width, spare)
 
 
-def _ranks(report: Report, width: int) -> Iterator[Text]:
-    keys = {"Wall": "wall_ns"}
-    if report.clock == "gpu":
-        keys |= {"GPU": "gpu_ns", "Comm": "gpu_comm_ns", "GPU idle": "gpu_idle_ns"}
-    lines = []
-    for rank in report.ranks:
-        times = {title: milliseconds(rank._per_step(getattr(rank, k))) for title, k in keys.items()}
-        lines.append(Line(_rank_name(rank), 0, {"Steps": str(rank.steps), **times}))
-    yield Text(f"Ranks, ms {'per step' if report.steps else 'in all'}", "bold")
-    yield from grid("Rank", ["Steps", *keys], lines, width)
-
-
-def _slowest(report: Report, shown: Sequence[Row], width: int) -> Iterator[Text]:
-    times, names = tree.compute_per_step(report), {r.rank: _rank_name(r) for r in report.ranks}
-    ids = {row.id for row in shown}
-    groups = {g[0].id: g for g in tree.across_ranks(report) if any(row.id in ids for row in g)}
-    first_of = {row.id: first for first, group in groups.items() for row in group}
-    heads = [
-        replace(g[0], parent=None if g[0].parent is None else first_of[g[0].parent])
-        for g in groups.values()
-    ]
-    columns, lines = ["Rank", "Its time", "Median", "Fastest"], []
-    for entry in outline(heads):
-        group = groups[entry.rows[0].id]
-        slowest, values = max(group, key=lambda row: times[row.id]), [times[r.id] for r in group]
-        figures = map(milliseconds, (max(values), statistics.median(values), min(values)))
-        cells = dict(zip(columns, [names[slowest.rank], *figures], strict=True))
-        lines.append(Line(entry.name, entry.depth, cells))
-    yield Text(f"Slowest rank, {unit(report.clock, report.steps)} without communication", "bold")
-    yield from grid("Range", columns, lines, width)
-
-
 def _one_kind(report: Report, asked: Asked, width: int) -> Iterator[Text]:
-    ranks, capped = (
-        report.ranks,
-        views.largest(replace(report, notes=[]), asked.top, keeps_loop=True),
-    )
-    notes = capped.notes
-    if len(ranks) > _MAX_RANK_TABLES and not asked.every_rank:
-        computed = Counter[int]()
-        for row in report.rows:
-            computed[row.rank] += views.own_compute(row, report)
-        ranks = [max(ranks, key=lambda rank: rank._per_step(computed[rank.rank]))]
-        notes.append("The layers shown are those of the slowest rank. Choose others with --rank.")
+    ranks, notes = report.ranks, []
+    shown: list[Row] = []
+    is_many = len(ranks) > MAX_RANK_TABLES and not asked.every_rank
+    if is_many:
+        ranks = [terminal_ranks.typical(report)]
+        notes.append(
+            f"The layers shown are those of a typical rank of the {len(report.ranks):,}. "
+            "Choose others with --rank."
+        )
+    rows = tree.by_rank(report.rows)
     for rank in ranks:
-        yield from _heading(report, rank, len(report.ranks) > 1 or rank.rank > 0)
-        yield from _layers(report, capped.rows, rank, asked, width)
-        yield Text()
-        shown = [row for row in capped.rows if row.rank == rank.rank]
-        yield from terminal_causes.work(report, rank, shown, width)
-        yield from terminal_causes.memory(report, rank, width)
+        own = replace(report, ranks=[rank], rows=rows[rank.rank], notes=[], findings=[])
+        yield from _heading(own, rank, len(report.ranks) > 1 or rank.rank > 0)
+        if report.view == "kernel":
+            yield from (*terminal_kernels.table(rank, own.rows, asked.top, width), Text())
+            continue
+        capped = views.largest(own, asked.top, keeps_loop=True)
+        notes, shown = notes + capped.notes * (rank is ranks[0]), shown + capped.rows
+        yield from (*_layers(own, capped.rows, rank, asked, width), Text())
+        yield from terminal_causes.work(own, rank, capped.rows, width)
+        yield from terminal_causes.memory(own, rank, asked.top, width)
     if len(report.ranks) > 1:
-        yield from (*_slowest(report, capped.rows, width), Text(), *_ranks(report, width), Text())
+        if report.view != "kernel":
+            yield from terminal_ranks.slowest(report, None if is_many else shown, width)
+        yield from (*terminal_ranks.table(report, width, asked.every_rank), Text())
     yield from terminal_causes.findings(report)
     if notes:
         yield from (*map(Text, notes), Text())
 
 
 def report(report: Report, asked: Asked, width: int) -> Iterator[Text]:
-    notable = kinds.notable(report)
+    notable = kinds.notable(report)[: asked.most_kinds]
     for part in [kinds.of_kind(report, kind.name) for kind in notable] or [report]:
         yield from _one_kind(part, asked, width)
     shown = {kind.name for kind in notable}
-    if others := [kind for kind in report.kinds if kind.name not in shown]:
+    if others := [kind for kind in report.kinds if kind.name not in shown and kind.steps]:
         listed = (
             f"{kind.name} ({counted(kind.steps, 'step')} of {duration(kind.wall_ns / kind.steps)})"
             for kind in others
-            if kind.steps
         )
         yield Text(printable(f"Other kinds of step, shown by --kind: {', '.join(listed)}."))
+    for kind in (kind for kind in report.kinds if kind.name == OUTSIDE and kind.name not in shown):
+        work = kind.gpu_ns / len(kind.ranks or report.ranks)
+        if max(work, kind.wall_ns) < report.kinds[0].wall_ns / 1000:
+            continue
+        with_work = f", with {duration(work)} of GPU work" if work else ""
+        yield Text(
+            f"Outside the steps are {duration(kind.wall_ns)}{with_work}. --kind outside shows them."
+        )
     yield from (Text(printable(note)) for note in report.notes)

@@ -39,7 +39,7 @@ def _rate(number: float) -> str:
 
 
 def work(report: Report, rank: Rank, shown: Sequence[Row], width: int) -> Iterator[Text]:
-    if not any(cell.flops is not None for row in shown for _, cell in row._cells()):
+    if not any(cell.flops or cell.bytes for row in shown for _, cell in row._cells()):
         return
 
     recomputed = rates.recompute_in_backward(report.rows)
@@ -76,12 +76,19 @@ def work(report: Report, rank: Rank, shown: Sequence[Row], width: int) -> Iterat
         )
     if rank.mfu is not None:
         title += f", an MFU of {rank.mfu:.1%}"
-    yield Text(title, "bold")
     least = _SMALLEST_SHARE * rank._whole(report.clock)
-    yield from _table(_with_ancestors(shown, lambda r: r._split._total >= least), figures, width)
+
+    def has_figures(row: Row) -> bool:
+        return row._split._total >= least and any(
+            v for k, v in figures(row).items() if k != "Bound"
+        )
+
+    if (rows := _with_ancestors(shown, has_figures)) or rank.flops_by_type:
+        yield Text(title, "bold")
+        yield from _table(rows, figures, width)
 
 
-def memory(report: Report, rank: Rank, width: int) -> Iterator[Text]:
+def memory(report: Report, rank: Rank, top: int, width: int) -> Iterator[Text]:
     peak, holders = rank.memory_peak_bytes, rank.memory_at_peak
     if peak is None:
         return
@@ -103,7 +110,9 @@ def memory(report: Report, rank: Rank, width: int) -> Iterator[Text]:
     if parts.keys() - {"other"}:
         yield Text(", ".join(f"{name} {size(n)}" for name, n in parts.items()))
     rows, least = [row for row in report.rows if row.rank == rank.rank], _SMALLEST_SHARE * peak
-    large = _with_ancestors(rows, lambda row: max(amounts(row).values()) >= least)
+    largest = {row.id: max(amounts(row).values()) for row in rows}
+    kept = set(sorted(largest, key=lambda id_: -largest[id_])[:top])
+    large = _with_ancestors(rows, lambda row: row.id in kept and largest[row.id] >= least)
     yield from _table(large, figures, width)
 
 

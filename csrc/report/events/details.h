@@ -1,0 +1,57 @@
+// What a profile may hold besides ranges and GPU work: operators, memory and input sizes.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "report/events/units.h"
+#include "wire/texts.h"
+
+namespace torch_nvtx::report {
+
+// An operator with its arguments, as wire/texts.h describes them.
+struct Operation {
+  Time start;
+  Time end;
+  Index thread;
+  Index signature;
+  bool has_byte_marks;  // in another's trace, its bytes follow from its signature
+};
+
+// What Python's formulas make of a signature.
+struct Cost {
+  enum Status : std::uint8_t { kFree, kLight, kCounted, kUnknown, kUnreadable };
+  Status status = kLight;
+  double flops = 0;
+  std::size_t type = 0;     // below kNumberTypes
+  std::int64_t bytes = -1;  // if they are not known
+  Index name = 0;
+};
+
+// In the order of torch_nvtx/report/_costs/operators.py.
+inline constexpr std::size_t kNumberTypes = 8;
+inline constexpr std::size_t kFloat32 = 1;
+inline constexpr std::size_t kTensorFloat32 = 2;
+
+struct MemoryEvent : wire::Memory {
+  Time time;
+  Index thread;
+};
+
+// A mark with a count of bytes (-1 if unknown), or with a text: a layer's input sizes, or the
+// process group of a collective.
+struct ValueMark {
+  Time time;
+  Index thread;
+  std::int64_t value;
+};
+
+struct Details {
+  std::vector<Operation> operations;
+  std::vector<MemoryEvent> memory;
+  std::vector<ValueMark> bytes;
+  std::vector<ValueMark> shapes;
+  std::vector<ValueMark> groups;
+};
+
+}  // namespace torch_nvtx::report

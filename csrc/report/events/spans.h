@@ -1,0 +1,126 @@
+// Stretches of time, and sets of them.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "report/events/units.h"
+
+namespace torch_nvtx::report {
+
+struct Span {
+  Time start;
+  Time end;
+};
+
+// Profiles mostly list events in order already.
+template <typename Items, typename Compare>
+void sort_unless_sorted(Items& items, Compare compare) {
+  if (!std::is_sorted(items.begin(), items.end(), compare)) {
+    std::stable_sort(items.begin(), items.end(), compare);
+  }
+}
+
+// The first of the items, which are in order, whose time is `time` or later.
+template <typename Items, typename TimeOf>
+auto first_from(Items& items, Time time, TimeOf time_of) {
+  return std::partition_point(items.begin(), items.end(),
+                              [&](const auto& item) { return time_of(item) < time; });
+}
+
+// A union of closed intervals.
+class Spans {
+ public:
+  Spans() = default;
+
+  explicit Spans(std::vector<Span> spans) {
+    sort_unless_sorted(spans, [](Span a, Span b) { return a.start < b.start; });
+    for (const Span span : spans) {
+      if (!spans_.empty() && span.start <= spans_.back().end) {
+        spans_.back().end = std::max(spans_.back().end, span.end);
+      } else if (span.start <= span.end) {
+        before_.push_back(empty() ? 0 : before_.back() + (spans_.back().end - spans_.back().start));
+        spans_.push_back(span);
+      }
+    }
+  }
+
+  [[nodiscard]] const std::vector<Span>& list() const { return spans_; }
+  [[nodiscard]] bool empty() const { return spans_.empty(); }
+  [[nodiscard]] Time length() const { return covered_until(kLatest); }
+  [[nodiscard]] Time overlap(Span span) const {
+    return covered_until(span.end) - covered_until(span.start);
+  }
+
+  [[nodiscard]] Time overlap(const Spans& others) const {
+    Time sum = 0;
+    for (const Span span : spans_) {
+      sum += others.overlap(span);
+    }
+    return sum;
+  }
+
+  // The parts of `span` that these leave free.
+  [[nodiscard]] std::vector<Span> gaps_in(Span span) const {
+    std::vector<Span> gaps;
+    for (std::size_t at = std::max<std::size_t>(starting_by(span.start), 1) - 1;
+         at < spans_.size() && spans_[at].start < span.end; ++at) {
+      if (span.start < spans_[at].start) {
+        gaps.push_back({span.start, spans_[at].start});
+      }
+      span.start = std::max(span.start, spans_[at].end);
+    }
+    if (span.start < span.end) {
+      gaps.push_back(span);
+    }
+    return gaps;
+  }
+
+  [[nodiscard]] bool contains(Time time) const {
+    const std::size_t count = starting_by(time);
+    return count > 0 && time <= spans_[count - 1].end;
+  }
+
+  // From the first to the last moment that `span` shares with these; reversed if there is none.
+  [[nodiscard]] Span clip(Span span) const {
+    const std::size_t last = starting_by(span.end);
+    const std::size_t next = starting_by(span.start);
+    if (!contains(span.start)) {
+      span.start = next < spans_.size() ? spans_[next].start : kLatest;
+    }
+    return {span.start, last > 0 ? std::min(span.end, spans_[last - 1].end) : kEarliest};
+  }
+
+ private:
+  // Most questions come in the order of time, so it looks near the last answer first.
+  [[nodiscard]] std::size_t starting_by(Time time) const {
+    constexpr std::size_t kNear = 8;
+    const auto has_started = [time](const Span& span) { return span.start <= time; };
+    const Span* const begin = spans_.data();
+    const Span* const end = begin + spans_.size();
+    const Span* first = begin + (last_answer_ - std::min(last_answer_, kNear));
+    const Span* last = begin + std::min(last_answer_ + kNear, spans_.size());
+    if ((first != begin && !has_started(first[-1])) || (last != end && has_started(*last))) {
+      first = begin;
+      last = end;
+    }
+    last_answer_ = static_cast<std::size_t>(std::partition_point(first, last, has_started) - begin);
+    return last_answer_;
+  }
+
+  [[nodiscard]] Time covered_until(Time time) const {
+    const std::size_t count = starting_by(time);
+    if (count == 0) {
+      return 0;
+    }
+    const Span last = spans_[count - 1];
+    return before_[count - 1] + (std::min(time, last.end) - last.start);
+  }
+
+  std::vector<Span> spans_;
+  std::vector<Time> before_;  // the length of the spans before each
+  mutable std::size_t last_answer_ = 0;
+};
+
+}  // namespace torch_nvtx::report

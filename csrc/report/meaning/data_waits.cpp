@@ -1,0 +1,100 @@
+// Finds the waits for data that no range names: a gap that ends in a step's first launch, if that
+// is a copy to the device.
+#include <algorithm>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "report/meaning/interpret.h"
+#include "wire/wire.h"
+
+namespace torch_nvtx::report {
+namespace {
+
+// A shorter gap is the loop's own code, and so are gaps that together take this little of the steps.
+constexpr Time kShortestWait = kMillisecond / 2;
+constexpr Time kSmallestPart = 50;
+
+// When the thread is known to do something else. No gap runs across the edge of a step.
+Spans find_activity(const Process& process, const std::vector<Span>& steps,
+                    const std::set<Time>& edges, Index thread) {
+  std::vector<Span> spans;
+  for (const Range& range : process.ranges) {
+    const auto step = first_from(steps, range.start, [](Span span) { return span.start; });
+    const bool holds_a_step = step != steps.end() && step->end <= range.end;
+    if (range.thread == thread && range.closed && !holds_a_step) {
+      spans.push_back({range.start, range.end});
+    }
+  }
+  for (const Call& call : process.calls) {
+    if (call.thread == thread) {
+      spans.push_back({call.start, call.end});
+    }
+  }
+  for (const Time edge : edges) {
+    spans.push_back({edge, edge});
+  }
+  return Spans(std::move(spans));
+}
+
+}  // namespace
+
+void find_unnamed_data_waits(Events& events, const Names& names, Process& process) {
+  if (process.is_annotated_by_us || process.work.empty()) {
+    return;
+  }
+  std::vector<Span> steps;
+  std::set<Time> edges;
+  Index thread = kNone;
+  for (const Range& range : process.ranges) {
+    if (range.role == Role::kPlain && names.of(Subject::kWords, range.name).has(Trait::kData)) {
+      return;
+    }
+    if (range.role == Role::kStep && range.closed && (thread == kNone || thread == range.thread)) {
+      thread = range.thread;
+      steps.push_back({range.start, range.end});
+      edges.insert({range.start, range.end});
+    }
+  }
+  if (steps.empty()) {
+    return;
+  }
+  const Spans activity = find_activity(process, steps, edges, thread);
+  const Spans in_steps(steps);
+  std::vector<Range> waits;
+  Time previous = *edges.begin() - 1;  // launch
+  for (const Work& work : process.work) {
+    const auto [time, launcher] = work.launch;
+    if (launcher == kNone || (launcher != thread && !events.threads[launcher].is_autograd)) {
+      continue;
+    }
+    const Time since = std::exchange(previous, std::max(previous, time));
+    const auto edge = edges.upper_bound(since);
+    if (edge == edges.end() || *edge > time || !names.of(work).has(Trait::kToDevice)) {
+      continue;
+    }
+    Span longest{0, 0};
+    for (const Span gap : activity.gaps_in({since, time})) {
+      const bool is_longer = gap.end - gap.start > longest.end - longest.start;
+      longest = is_longer && in_steps.overlap(gap) == gap.end - gap.start ? gap : longest;
+    }
+    if (longest.end - longest.start >= kShortestWait) {
+      Range& wait = waits.emplace_back();
+      wait.start = longest.start + 1;
+      wait.end = longest.end - 1;
+      wait.thread = thread;
+      wait.name = events.strings.intern("wait for data");
+      wait.domain = events.strings.intern(wire::kLoopDomain);
+    }
+  }
+  Time waited = 0;
+  for (const Range& wait : waits) {
+    waited += wait.end - wait.start;
+  }
+  if (waited > in_steps.length() / kSmallestPart) {
+    process.has_inferred_data_waits = true;
+    insert_ranges(process, waits);
+  }
+}
+
+}  // namespace torch_nvtx::report

@@ -1,0 +1,219 @@
+#include "report/sums/tables.h"
+
+#include <algorithm>
+#include <memory>
+#include <stdexcept>
+#include <unordered_map>
+#include <utility>
+
+namespace torch_nvtx::report {
+namespace {
+
+// Makes a table of a list of events, which must outlive it.
+template <typename Event>
+class Builder {
+ public:
+  Builder(const Rank& rank, const std::vector<Event>& events)
+      : Builder(rank, events, [](const Event& /*event*/) { return true; }) {}
+
+  template <typename Filter>
+  Builder(const Rank& rank, const std::vector<Event>& events, Filter is_wanted)
+      : events_(&events), chosen_(std::make_shared<std::vector<Index>>()) {
+    for (Index index = 0; index < events.size(); ++index) {
+      if (const Event& event = events[index]; is_wanted(event)) {
+        chosen_->push_back(index);
+        table_.places.push_back(event.place);
+        table_.steps.push_back(rank.coverage.step_of(event.part));
+      }
+    }
+  }
+
+  template <typename ValueOf>
+  void add(const std::string& name, ValueOf value_of) {
+    table_.columns[name] = [events = events_, chosen = chosen_, value_of] {
+      Column values(chosen->size());
+      std::transform(chosen->begin(), chosen->end(), values.begin(),
+                     [&](Index index) { return static_cast<double>(value_of((*events)[index])); });
+      return values;
+    };
+  }
+
+  Table finish() { return std::move(table_); }
+
+ private:
+  const std::vector<Event>* events_;
+  std::shared_ptr<std::vector<Index>> chosen_;
+  Table table_;
+};
+
+Time length_of(Span span) { return span.end - span.start; }
+
+// Another's profile may have no range around the model. What its step does itself is then forward,
+// until the step's last backward pass is over.
+class ForwardOfSteps {
+ public:
+  explicit ForwardOfSteps(const Rank& rank) : rank_(&rank) {
+    const auto is_others = [&rank](Index index) {
+      const Process& process = rank.events.processes[index];
+      return process.step_source != StepSource::kNowhere && !process.is_annotated_by_us;
+    };
+    if (std::none_of(rank.processes.begin(), rank.processes.end(), is_others)) {
+      return;
+    }
+    backward_ends_.assign(rank.coverage.parts.size(), kEarliest);
+    std::vector<Span> operators;
+    for (const Range& range : rank.coverage.ranges) {
+      if (range.role == Role::kEngine) {
+        extend(range.part, range.end);
+      } else if (range.role == Role::kOperator && !range.in_backward &&
+                 rank.events.threads[range.thread].is_caller) {
+        operators.push_back({range.start, range.end});
+      }
+    }
+    operators_ = Spans(std::move(operators));
+    for (const Visit& visit : rank.placement.visits) {
+      if (rank.placement.row_at(visit.place)->purpose == Purpose::kBackward) {
+        extend(visit.part, visit.span.end);
+      }
+    }
+    for (const Work& work : rank.coverage.work) {
+      if (work.launch.thread != kNone && rank.events.threads[work.launch.thread].is_autograd) {
+        extend(work.part, work.launch.time);
+      }
+    }
+  }
+
+  [[nodiscard]] bool holds(Index place, Index part, Time time) const {
+    if (backward_ends_.empty() || part == kNone) {
+      return false;
+    }
+    const Row* row = rank_->placement.row_at(place);
+    return row != nullptr && row->role == Role::kStep &&
+           (backward_ends_[part] == kEarliest || time < backward_ends_[part]);
+  }
+
+  // On the CPU only operators count, since the rest may be anything.
+  [[nodiscard]] Time time_in(const Stretch& stretch) const {
+    if (stretch.communicates || !holds(stretch.place, stretch.part, stretch.span.start)) {
+      return 0;
+    }
+    const Time last = backward_ends_[stretch.part];
+    const Time end = last == kEarliest ? stretch.span.end : std::min(stretch.span.end, last);
+    return std::min(operators_.overlap({stretch.span.start, end}),
+                    length_of(stretch.span) - stretch.waited);
+  }
+
+ private:
+  void extend(Index part, Time time) {
+    if (part != kNone) {
+      backward_ends_[part] = std::max(backward_ends_[part], time);
+    }
+  }
+
+  const Rank* rank_;
+  std::vector<Time> backward_ends_;  // for each part of a step
+  Spans operators_;
+};
+
+Table ranges_of(const Rank& rank) {
+  const auto sign = [](const Visit& visit) { return visit.kind == Visit::kPause ? -1 : 1; };
+  Builder table(rank, rank.placement.visits);
+  table.add("is_call", [](const Visit& visit) { return visit.kind == Visit::kCall; });
+  table.add("ns", [sign](const Visit& visit) { return sign(visit) * length_of(visit.span); });
+  table.add("idle_ns", [sign, &rank](const Visit& visit) {
+    return sign(visit) * rank.idle.all.overlap(visit.span);
+  });
+  table.add("memory_rise", [](const Visit& visit) { return visit.memory_rise; });
+  return table.finish();
+}
+
+Table cpu_of(const Rank& rank) {
+  Builder table(rank, rank.placement.stretches);
+  table.add("ns", [](const Stretch& each) { return length_of(each.span) - each.waited; });
+  table.add("communicates", [](const Stretch& each) { return each.communicates; });
+  table.add("idle_for_launches_ns", [&rank](const Stretch& each) {
+    const bool is_working = !each.communicates && 2 * each.waited < length_of(each.span);
+    return is_working ? rank.idle.for_launches.overlap(each.span) : 0;
+  });
+  table.add("forward_of_step_ns",
+            [forward = ForwardOfSteps(rank)](const Stretch& each) { return forward.time_in(each); });
+  return table.finish();
+}
+
+Table work_of(const Rank& rank) {
+  const auto communicates = [](const Work& work) {
+    return work.kernel_class == KernelClass::kCommunication;
+  };
+  const auto is_autograds = [&rank](const Work& work) {
+    return work.launch.thread != kNone && rank.events.threads[work.launch.thread].is_autograd;
+  };
+  Builder table(rank, rank.coverage.work);
+  table.add("one", [](const Work& /*work*/) { return 1; });
+  table.add("ns", [](const Work& work) { return work.end - work.start; });
+  table.add("communicates", communicates);
+  table.add("is_copy", [](const Work& work) { return work.is_copy; });
+  table.add("is_host_copy", [&rank](const Work& work) {
+    const Traits traits = rank.names.of(work);
+    return traits.has(Trait::kToDevice) || traits.has(Trait::kToHost);
+  });
+  table.add("is_float32_product", [&rank](const Work& work) {
+    const Traits traits = rank.names.of(work);
+    return work.kernel_class <= KernelClass::kConvolution && traits.has(Trait::kUsesFloat32) &&
+           !traits.has(Trait::kUsesTf32);
+  });
+  table.add("is_autograds_compute",
+            [=](const Work& work) { return is_autograds(work) && !communicates(work); });
+  table.add("forward_of_step_ns", [=, forward = ForwardOfSteps(rank)](const Work& work) {
+    const bool is_forward = !is_autograds(work) && !communicates(work) &&
+                            forward.holds(work.place, work.part, work.launch.time);
+    return is_forward ? work.end - work.start : 0;
+  });
+  return table.finish();
+}
+
+Table syncs_of(const Rank& rank) {
+  Builder table(rank, rank.coverage.points, [](const Point& p) { return p.kind == Point::kWait; });
+  table.add("one", [](const Point& /*wait*/) { return 1; });
+  table.add("ns", [](const Point& wait) { return wait.value; });
+  // Without the wait, the CPU would have been ahead by no more than its length.
+  table.add("idle_after_ns", [&rank](const Point& wait) {
+    const Span gap = rank.idle.after(wait.end);
+    return std::min(wait.value, length_of(gap) - rank.stopwatch.data_waits().overlap(gap));
+  });
+  return table.finish();
+}
+
+Table allocations_of(const Rank& rank) {
+  Builder table(rank, rank.coverage.points, [](const Point& p) { return p.kind == Point::kMemory; });
+  table.add("bytes", [&rank](const Point& point) {
+    const MemoryEvent& event = rank.coverage.memory[static_cast<std::size_t>(point.value)];
+    return event.kind == MemoryEvent::kChange ? event.bytes : 0;
+  });
+  return table.finish();
+}
+
+Table charges_of(const Rank& rank) {
+  Builder table(rank, rank.charges);
+  for (std::size_t type = 0; type < kNumberTypes; ++type) {
+    table.add("flops_" + std::to_string(type),
+              [type](const Charge& charge) { return charge.type == type ? charge.flops : 0; });
+  }
+  table.add("bytes", [](const Charge& charge) { return charge.bytes; });
+  table.add("uncounted_ns", [](const Charge& charge) { return charge.uncounted_time; });
+  table.add("has_unreadable_flops", [](const Charge& c) { return c.has_unreadable_flops; });
+  table.add("has_unknown_bytes", [](const Charge& charge) { return charge.has_unknown_bytes; });
+  table.add("is_of_model", [](const Charge& charge) { return charge.is_of_model; });
+  return table.finish();
+}
+
+}  // namespace
+
+Table table_of(const Rank& rank, std::string_view name) {
+  static const std::map<std::string_view, Table (*)(const Rank&)> kMakers{
+      {"ranges", ranges_of}, {"cpu", cpu_of},         {"work", work_of},
+      {"syncs", syncs_of},   {"charges", charges_of}, {"allocations", allocations_of},
+  };
+  return kMakers.at(name)(rank);
+}
+
+}  // namespace torch_nvtx::report

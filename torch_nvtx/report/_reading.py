@@ -1,0 +1,162 @@
+"""From files of any format to a report: each is reduced apart, and the summaries are merged."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from functools import partial
+from pathlib import Path
+
+from .._errors import EmptyProfile, Error
+from . import _workers
+from ._analysis import kinds, merge, rates
+from ._analysis.notes import at_most_a_few
+from ._costs.operators import users_formulas
+from ._model import Report
+from ._readers import files
+from ._readers.source import OnProgress
+from ._summary import processes
+from ._summary.batch import Options, RankKey, Summary, key_of, summarize_files
+from ._text import listed_numbers, runs_in
+
+NOTHING_RECORDED = (
+    "it holds no NVTX ranges and no GPU work. Either the program made none while it was recorded, "
+    "or nsys was not given `-t cuda,nvtx`."
+)
+
+
+class _Reader:
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        options: Options,
+        executor: Executor | None,
+        progress: OnProgress,
+    ) -> None:
+        self._options, self._executor, self._progress = options, executor, progress
+        # A worker may be in another folder.
+        self._paths = paths if executor is None else [path.absolute() for path in paths]
+        self.notes: list[str] = []
+
+    def _summarize(self, batches: Mapping[tuple[int, ...], list[RankKey] | None]) -> list[Summary]:
+        tasks = [
+            partial(summarize_files, {at: self._paths[at] for at in batch}, self._options, keys)
+            for batch, keys in batches.items()
+        ]
+        if len(tasks) == 1 and self._executor is None:
+            return [tasks[0](self._progress)]
+        count = 0
+
+        def on_done(summary: Summary) -> None:
+            nonlocal count
+            count += 1
+            self._progress(f"Reading {len(self._paths):,} files", count / len(tasks))
+            for report in filter(None, summary.ranks.values()):
+                merge.share_names(report)
+
+        return _workers.run_all(tasks, self._executor, on_done)
+
+    def parts(self) -> tuple[list[Report], list[Report]]:
+        """The stored reports, and a report for each rank of the profiles."""
+        first = self._summarize({(at,): None for at in range(len(self._paths))})
+        self.notes += (note for summary in first for note in summary.notes)
+        ranks = processes.into_ranks([each for summary in first for each in summary.processes])
+        found = {key: report for summary in first for key, report in summary.ranks.items()}
+        # A rank that turns out to lie in several files is read again, from all of them together.
+        again = defaultdict(list)
+        for key in (key for key in map(key_of, ranks) if key not in found):
+            again[tuple(sorted({file for file, _ in key}))].append(key)
+        second = self._summarize(again) if again else []
+        found |= {key: report for summary in second for key, report in summary.ranks.items()}
+        reports = self._numbered(ranks, found)
+        if ranks and not reports:
+            numbers = {number for summary in (*first, *second) for number in summary.step_numbers}
+            known = (
+                f"Its steps are {listed_numbers(runs_in(numbers))}." if numbers else "It has none."
+            )
+            of_kind = f" of the kind {self._options.kind}" if self._options.kind else ""
+            raise _NoReport(f"it has no step {self._options.step}{of_kind}. {known}")
+        return [summary.stored for summary in first if summary.stored], reports
+
+    def _numbered(
+        self, ranks: Sequence[processes.Rank], found: Mapping[RankKey, Report | None]
+    ) -> list[Report]:
+        reports, taken, twice = [], set(), set()
+        for rank in ranks:
+            if (report := found[key_of(rank)]) is None:
+                continue
+            if rank.stated is not None and rank.stated in taken:
+                twice.add(rank.stated)
+            merge.state_rank(report, None if rank.stated in taken else rank.stated)
+            taken.add(rank.stated)
+            reports.append(report)
+        if twice:
+            listed = listed_numbers(runs_in(twice))
+            self.notes.append(
+                f"Two processes are rank {listed}. The second has another number here."
+            )
+        return reports
+
+
+class _NoReport(Error):
+    """The cause lies in all the files together, and does not yet name them."""
+
+
+def _check(step: object, step_range: object, *peaks: float | None) -> None:
+    if not all(peak is None or 0 < peak < math.inf for peak in peaks):
+        raise ValueError("peak_tflops and peak_gbps must be above 0")
+    if not isinstance(step, int | None) or not isinstance(step_range, str | None):
+        raise TypeError("step must be a whole number, and step_range a string")
+
+
+def read(
+    *paths: str | os.PathLike[str],
+    ops: bool = False,
+    whole: bool = False,
+    kind: str | None = None,
+    progress: OnProgress | None = None,
+    peak_tflops: float | None = None,
+    peak_gbps: float | None = None,
+    step: int | None = None,
+    step_range: str | None = None,
+    executor: Executor | None = None,
+) -> Report:
+    """Read the profiles of one run. Raises Error, naming the file and the cause.
+
+    Args:
+        paths: .nsys-rep files, their SQLite exports, traces of the recorder or of
+            torch.profiler, JSON reports of different ranks, or folders. Any may be gzipped.
+        ops: Make PyTorch's operator ranges rows too.
+        whole: Keep incomplete steps, and what lies outside the capture window.
+        kind: Keep only the steps of this kind, such as "train" or "decode".
+        progress: Called now and then with what is being done and the fraction that is done.
+        peak_tflops, peak_gbps: What the device can do at best, in place of our table's figures.
+        step: Keep only the step with this number.
+        step_range: A shell pattern. The rounds of the ranges that match are the steps. With "",
+            none are looked for.
+        executor: Reads the files, in place of a thread for each core.
+    """
+    if not paths:
+        raise TypeError("read() needs at least one path")
+    _check(step, step_range, peak_tflops, peak_gbps)
+    found, notes = files.expanded(paths)
+    options = Options(ops, whole, step, step_range, kind, dict(users_formulas))
+    reader = _Reader(found, options, executor, progress or (lambda what, done: None))
+    given = files.named(paths)
+    try:
+        stored, ranks = reader.parts()
+    except _NoReport as error:
+        raise Error(f"{given}: {error}") from None
+    with files.blaming(given):
+        if not (stored or ranks):
+            raise EmptyProfile(NOTHING_RECORDED)
+        report = stored[0] if len(stored) == 1 and not ranks else merge.merged([*stored, *ranks])
+        if step_range and not report.steps:
+            raise Error(f"no range that matches {step_range!r} makes a whole step")
+        report.notes[:0] = at_most_a_few([*notes, *reader.notes])
+        if peak_tflops or peak_gbps:
+            report.peak_tflops = peak_tflops or report.peak_tflops
+            report.peak_gbps = peak_gbps or report.peak_gbps
+            kinds.in_each(report, rates.fill_in)
+        return report if kind is None else kinds.of_kind(report, kind)
