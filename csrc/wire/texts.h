@@ -2,6 +2,7 @@
 //
 // kOperator  "NAME ARGUMENT;ARGUMENT". A tensor is "float[2,8]", and `?` stands for sizes that are
 //            not plain numbers. torch_nvtx/report/_costs/signature.py takes the arguments apart.
+//            One named "inductor::recompute" says that the next heavy operator is a recompute.
 // kShapes    "sizes = " and a JSON list, with the sizes of each of a layer's inputs.
 #pragma once
 

@@ -153,7 +153,7 @@ def test_the_fast_path_of_an_encoder_layer():
     ],
 )
 def test_operators_that_run_only_on_a_gpu(signature, flops):
-    assert operators.price({}, signature.encode())[:2] == (operators.Status.COUNTED, flops)
+    assert operators.price({}, {}, signature.encode())[:2] == (operators.Status.COUNTED, flops)
 
 
 def test_the_places_of_arguments_agree_with_torchs_schemas():
@@ -227,10 +227,10 @@ def test_an_unknown_operator_is_listed_until_the_script_registers_it(recorder):
 
 
 def test_a_formula_that_fails_is_named(monkeypatch):
-    monkeypatch.setattr(operators, "_users_formulas", {})
+    monkeypatch.setattr(operators, "users_formulas", {})
     report.register_flops("mine::work", lambda: 1)
     with pytest.raises(report.Error, match="formula for mine::work failed"):
-        operators.price({}, b"mine::work float[2]")
+        operators.price(operators.users_formulas, {}, b"mine::work float[2]")
 
 
 def test_a_trace_of_the_programs_own_gets_the_same(tmp_path):
@@ -318,3 +318,33 @@ def test_under_vmap_one_samples_count_is_not_given_for_the_batch():
         found, layer = counted(torch.vmap(body), (64, 4, 16), backward=False)
         assert layer.forward.flops is None
         assert noted(found, "vmap")
+
+
+@pytest.mark.parametrize(("backend", "products"), [("inductor", 3), ("aot_eager", None)])
+def test_the_steps_flops_leave_compiled_recompute_out(backend, products):
+    inner = nn.Sequential(nn.Linear(16, 16, bias=False), nn.Tanh())
+    model = Layer(lambda x: checkpoint(inner, x, use_reentrant=False))
+    model.inner = inner
+    with torch_nvtx.profile(flops=True) as run:
+        compiled = torch.compile(model, backend=backend)
+        for _ in range(3):
+            compiled(torch.ones(8, 16, requires_grad=True)).sum().backward()
+    torch._dynamo.reset()
+    (rank,) = run.report.ranks
+    assert rank.steps > 0
+    assert rank.flops_by_type == (products and {"float32": rank.steps * products * 2 * 8 * 16 * 16})
+    assert noted(run.report, "only Inductor tells") == (products is None)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_frozen_scripts_convolution_is_not_free():
+    frozen = torch.jit.optimize_for_inference(torch.jit.script(nn.Conv2d(3, 8, 3).eval()))
+    _, row = counted(frozen, (1, 3, 10, 10), backward=False)
+    assert row.forward.flops is None
+
+
+def test_fp4_has_two_numbers_in_a_byte_and_its_own_peak():
+    signature = b"aten::_scaled_mm c10::Float4_e2m1fn_x2[8,16];c10::Float4_e2m1fn_x2[16,4]"
+    _, flops, kind, *_ = operators.price({}, {}, signature)
+    assert (flops, operators.NUMBER_TYPES[kind]) == (2 * 8 * 32 * 4, "float4")
+    assert peaks_of("NVIDIA B200", None, None).least_ns({"float4": 9e6}) == 1

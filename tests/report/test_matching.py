@@ -42,7 +42,7 @@ def test_every_kind_of_work_counts_and_none_is_dropped(export, read):
     result = read()
     assert (times(result)["all"][0], result.gpu_unattributed_ns) == (11_110, 100_001)
     names = [kernel.name for kernel in result.rows[0].forward.kernels]
-    assert names == ["[graph replay]", "[memset]", "[copy]", "kernel"]
+    assert names == ["[graph replay]", "[memset]", "[copy host to device]", "kernel"]
 
 
 def test_work_follows_the_launching_thread(export, read):

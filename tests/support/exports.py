@@ -22,7 +22,7 @@ _COLUMNS = {
     ),
     "CUPTI_ACTIVITY_KIND_RUNTIME": "start, globalTid, correlationId, end, nameId",
     "CUPTI_ACTIVITY_KIND_KERNEL": f"{_WORK}, shortName, demangledName, graphNodeId",
-    "CUPTI_ACTIVITY_KIND_MEMCPY": _WORK,
+    "CUPTI_ACTIVITY_KIND_MEMCPY": f"{_WORK}, copyKind",
     "CUPTI_ACTIVITY_KIND_MEMSET": _WORK,
     "CUPTI_ACTIVITY_KIND_GRAPH_TRACE": _WORK,
     "CUDA_GRAPH_NODE_EVENTS": "start, globalTid, graphNodeId, originalGraphNodeId",
@@ -49,6 +49,10 @@ class Export:
         if rank is not None:
             process.fact(f"rank {rank}")
         return process
+
+    def others_process(self):
+        """One that ran without torch_nvtx."""
+        return Process(self, next(self._pids))
 
     def save(self, path):
         with closing(sqlite3.connect(path)) as database, database:
@@ -130,7 +134,11 @@ class Process:
             )
         start = max(self.now + 10, self.gpu_free)
         self.gpu_free = start + duration
-        names = [*[self.export.string(name)] * 2, None] if kind == "KERNEL" else []
+        names = (
+            [*[self.export.string(name)] * 2, None]
+            if kind == "KERNEL"
+            else [1] * (kind == "MEMCPY")
+        )
         tables[f"CUPTI_ACTIVITY_KIND_{kind}"].append(
             (start, self.gpu_free, self.pid << 24, link, device, *names)
         )

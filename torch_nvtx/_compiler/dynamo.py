@@ -22,8 +22,10 @@ from .._ranges import traced
 from .._ranges.blocks import Range
 from .._ranges.markers import NvtxEnd, NvtxStart
 from .._ranges.traced import UNKNOWN
+from .._session import metadata
 from .._session.patches import Patches
 from .._session.tracing import is_tracing, never_compiled_alone
+from .._wire.facts import Gap
 from . import graphs, inductor
 from .patching import tolerant, wrap
 from .state import compiler
@@ -245,6 +247,11 @@ def _number_sites(module: torch.fx.GraphModule) -> tuple[list[graphs.Site], int]
     return sites, len(shared or ())
 
 
+def _has_checkpoints(module: Any) -> bool:
+    names = (getattr(node.target, "__name__", "") for node in inductor.nodes_of(module))
+    return any(name.endswith("activation_checkpoint") for name in names)
+
+
 def _call_user_compiler(original: Any, output: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
     sites: list[graphs.Site] = []
     shared, is_wanted = 0, False
@@ -260,6 +267,8 @@ def _call_user_compiler(original: Any, output: Any, module: Any, *args: Any, **k
     if is_wanted:
         with tolerant():
             marks_sites = compiler.python_wrappers > before and not compiler.is_broken
+            if not marks_sites and _has_checkpoints(module):
+                metadata.state(Gap.COMPILED_RECOMPUTE.value)
             scope, code = _trace_of(output).scope, output.root_tx.f_code
             return graphs.Graph(compiled, sites, shared, scope, code, marks_sites).as_function()
     return compiled

@@ -14,14 +14,16 @@ import torch
 
 from .. import _core
 from .._session.patches import Patches
+from .._wire import RECOMPUTE_FOLLOWS
 from . import graphs
 from .patching import tolerant, wrap
 from .state import compiler
 
 # In a node's "custom" metadata, which AOTAutograd copies to the node's backward. It is also part
 # of the cache key, so it changes when the generated lines do.
-_TAG = "torch_nvtx_sites_4"
+_TAG = "torch_nvtx_sites_5"
 _PRODUCT = re.compile("mm$|convolution|linear")
+_HEAVY = re.compile(r"mm\b|convolution|linear\b|attention")
 
 Path = tuple[int, ...]
 
@@ -111,6 +113,19 @@ def _template_lines(scheduled: Iterable[Any]) -> Iterator[str]:
                 break
 
 
+def _recompute_lines(scheduled: Iterable[Any]) -> Iterator[str]:
+    """A backward graph may repeat a heavy operator of forward, which the MFU must leave out."""
+    if not sys.modules["torch._inductor.virtualized"].V.graph.is_backward:
+        return
+    for node in (node for fused in scheduled for node in fused.get_nodes()):
+        origins = _origins(node.node, True) if node.is_extern() or node.is_template() else []
+        if any(
+            origin.meta.get("partitioner_tag") == "is_forward" and _HEAVY.search(str(origin.target))
+            for origin in origins
+        ):
+            yield f"torch_nvtx_template({RECOMPUTE_FOLLOWS!r})"
+
+
 class _Writer:
     """Writes the lines of one wrapper."""
 
@@ -121,7 +136,7 @@ class _Writer:
         wrapper.add_import_once("from torch_nvtx._core import template as torch_nvtx_template")
 
     def write(self, scheduled: Sequence[Any]) -> None:
-        for line in (_line(scheduled), *_template_lines(scheduled)):
+        for line in (_line(scheduled), *_recompute_lines(scheduled), *_template_lines(scheduled)):
             self._wrapper.writeline(line)
 
 

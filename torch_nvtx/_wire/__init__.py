@@ -4,3 +4,6 @@
 PHASE_DOMAINS = {"forward": "Forward", "recompute": "Recompute", "backward": "Gradient"}
 FUSED_DOMAIN = "Fused"
 LOOP_DOMAIN = "torch_nvtx"
+
+# An operator of this name says that the next heavy one is a recompute.
+RECOMPUTE_FOLLOWS = "inductor::recompute"

@@ -19,6 +19,7 @@ class Gap(Enum):
     MEMORY_IN_GRAPHS = "memory is in graphs"
     MEMORY_OF_OTHER_ALLOCATOR = "memory is not reported"
     MEMORY_HOLDERS = "holders of memory are not known"
+    COMPILED_RECOMPUTE = "recompute is not marked"
     GPU_WORK = "buffer ran full"
 
 

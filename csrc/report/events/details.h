@@ -20,7 +20,7 @@ struct Operation {
 
 // What Python's formulas make of a signature.
 struct Cost {
-  enum Status : std::uint8_t { kFree, kLight, kCounted, kUnknown, kUnreadable };
+  enum Status : std::uint8_t { kFree, kLight, kCounted, kUnknown, kUnreadable, kRecomputeFollows };
   Status status = kLight;
   double flops = 0;
   std::size_t type = 0;     // below kNumberTypes
@@ -29,7 +29,7 @@ struct Cost {
 };
 
 // In the order of torch_nvtx/report/_costs/operators.py.
-inline constexpr std::size_t kNumberTypes = 8;
+inline constexpr std::size_t kNumberTypes = 9;
 inline constexpr std::size_t kFloat32 = 1;
 inline constexpr std::size_t kTensorFloat32 = 2;
 

@@ -46,7 +46,7 @@ constexpr std::array kRules{
     Rule{S::kKernel, T::kElementwise,
          "elementwise multi_tensor_apply pointwise catarray index scatter gather permute transpose dropout fill copy "
          "upsample grid_sampler _pad silu gelu relu swiglu rope quant cast_ convert adam "
-         "subtensorop optensor op_generic_tensor scalepackedtensor settensor bounds_check bucketize "
+         "subtensorop optensor op_generic_tensor scalepackedtensor settensor bounds_check bucketize jagged "
          "dali::kernels cudacodegen nvfuser ^fused_ triu_tril clamp memset"},
     Rule{S::kKernel, T::kUsesTf32, "tf32 tfloat32 xf32 tensorop s1688 nvjet_sss _s_mx_"},
     Rule{S::kKernel, T::kUsesFloat32, "sgemm scudnn f32f32_f32f32 _float_engine _sb_"},
@@ -109,6 +109,11 @@ std::string prepared(Subject subject, std::string_view name) {
       const char lower = is_upper ? static_cast<char>(character - 'A' + 'a') : character;
       text += lower == ' ' ? '_' : lower;
     }
+  }
+  // The library of this name does no products under it.
+  constexpr std::string_view kMisleading = "fbgemm";
+  for (auto at = text.find(kMisleading); at != text.npos; at = text.find(kMisleading, at)) {
+    text.erase(at, kMisleading.size());
   }
   return text + '$';
 }

@@ -134,7 +134,7 @@ class TorchTrace final : public TraceReader {
   // Kineto writes 0 for the process of a thread that it does not know.
   static void check_is_one_process(const JsonObject& event, std::optional<std::string>& known) {
     std::string pid = id_at(event, "pid");
-    if (pid == known || pid == "0" || ends_with(pid, " 0")) {
+    if (pid == known || pid.empty() || pid == "0" || ends_with(pid, " 0")) {
       return;
     }
     if (std::exchange(known, std::move(pid))) {

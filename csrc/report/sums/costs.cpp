@@ -43,6 +43,7 @@ class Charges {
     const Point* heavy = nullptr;  // the last that was counted, or should have been
     std::size_t charge = 0;        // its own
     bool awaits_template = false;  // Inductor says what a template computes just before it runs
+    bool awaits_recompute = false;  // and likewise, that its backward repeats a part of forward
   };
 
   Charge& add(Index place, Index part) { return charges_.emplace_back(Charge{place, part}); }
@@ -65,15 +66,17 @@ class Charges {
   void add_operation(const Point& point) {
     Running& running = running_[point.thread];
     running.until = std::max(running.until, point.end);
-    if (point.status == Cost::kLight) {
+    running.awaits_recompute |= point.status == Cost::kRecomputeFollows;
+    if (point.status == Cost::kLight || point.status == Cost::kRecomputeFollows) {
       return;
     }
+    const bool is_recompute = running.awaits_recompute;
     running = {running.until, &point, charges_.size(), true};
     Charge& charge = add(point.place, point.part);
     charge.flops = point.cost->flops;
     charge.type = point.cost->type;
     charge.has_unreadable_flops = point.status == Cost::kUnreadable;
-    charge.is_of_model = is_of_model(point.place);
+    charge.is_of_model = !is_recompute && is_of_model(point.place);
     if (point.status == Cost::kUnknown) {
       // With a GPU, its time is that of its kernels.
       charge.uncounted = point.cost->name;

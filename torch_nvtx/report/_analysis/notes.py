@@ -24,6 +24,10 @@ _ABOUT_GAPS = {
         "Memory is left out, because only torch's native allocator reports it. cudaMallocAsync and "
         "pluggable ones do not."
     ),
+    Gap.COMPILED_RECOMPUTE: (
+        "The step has no FLOPs and no MFU, because only Inductor tells recompute from backward in "
+        "compiled code."
+    ),
     Gap.MEMORY_HOLDERS: (
         "Memory's peak is not divided among its holders, because weights are packed or frozen, "
         "or several threads train one model."
@@ -147,8 +151,7 @@ def _about_flops(report: Report) -> Iterator[str]:
         steps = sum(max(rank.steps, 1) for rank in ranks)
         unit = " a step" if report.steps else ""
         listed = [
-            f"{each.name[:60]} ({duration(each.time_ns / steps)}{unit})"
-            for each in uncounted[:3]
+            f"{each.name[:60]} ({duration(each.time_ns / steps)}{unit})" for each in uncounted[:3]
         ]
         more = len(uncounted) - len(listed)
         yield (
@@ -157,10 +160,6 @@ def _about_flops(report: Report) -> Iterator[str]:
         )
     counting = {rank.rank for rank in report.ranks if rank.caveats and rank.caveats.has_operators}
     if any(
-        rank.flops_by_type is None and not rank.uncounted_ns
-        for rank in report.ranks
-        if rank.rank in counting
-    ) or any(
         cell.flops is None and not cell.uncounted_ns
         for row in report.rows
         if row.rank in counting

@@ -7,11 +7,22 @@ from collections.abc import Callable, Mapping
 from enum import IntEnum
 
 from ..._errors import Error
+from ..._wire import RECOMPUTE_FOLLOWS
 from .formulas import FORMULAS, Work
 from .signature import Arguments, Tensor, Unreadable
 
 # In the order of csrc/report/events/details.h.
-NUMBER_TYPES = ("float64", "float32", "tf32", "float16", "bfloat16", "float8", "int8", "other")
+NUMBER_TYPES = (
+    "float64",
+    "float32",
+    "tf32",
+    "float16",
+    "bfloat16",
+    "float8",
+    "int8",
+    "float4",
+    "other",
+)
 # By the names of C++ and of Python: the type for a device's peak, and an element's bytes.
 _TYPES = {
     "double float64": ("float64", 8),
@@ -33,6 +44,10 @@ _LIGHT = re.compile(
     r"(c10d|_c10d_functional\w*|_dtensor|fsdp|profiler|prims?|inductor|symm_mem)::"
     r"|.*(reorder|flatten_weight|_fused_(lstm|gru)_cell|check_errors|hamming|cumm(ax|in))"
 )
+
+
+# A frozen script calls this, and then its convolutions, which are no operators and leave no record.
+_HIDES_WHAT_FOLLOWS = "aten::to_mkldnn"
 
 
 def _names(text: str) -> frozenset[str]:
@@ -68,6 +83,7 @@ class Status(IntEnum):
     COUNTED = 2
     UNKNOWN = 3  # heavy, with no formula
     UNREADABLE = 4
+    RECOMPUTE_FOLLOWS = 5
 
 
 Formulas = Mapping[str, Callable[..., float]]
@@ -95,7 +111,7 @@ def _for_user(value: object) -> object:
     return value.sizes if isinstance(value, Tensor) else value
 
 
-def count_by_users_formula(signature: str, formulas: Formulas = users_formulas) -> float | None:
+def count_by_users_formula(signature: str, formulas: Formulas) -> float | None:
     """None if there is no formula, or the sizes are not known. Raises Error if it fails."""
     name, _, text = signature.partition(" ")
     if name not in formulas:
@@ -114,6 +130,8 @@ def count_by_users_formula(signature: str, formulas: Formulas = users_formulas) 
 def _type_of(tensor: Tensor) -> tuple[str, int | None]:
     if "float8" in tensor.type.lower():
         return "float8", 1
+    if "float4" in tensor.type.lower():
+        return "float4", 1
     return _BY_TYPE_NAME.get(tensor.type.replace(" ", ""), ("other", None))
 
 
@@ -165,6 +183,10 @@ def price(
     """The fields of a Cost in C++. `stated` has what the profiled script's own formulas gave."""
     signature = text.decode(errors="replace")
     name, _, arguments = signature.partition(" ")
+    if name == RECOMPUTE_FOLLOWS:
+        return Status.RECOMPUTE_FOLLOWS, 0, 0, 0, name
+    if name == _HIDES_WHAT_FOLLOWS:
+        return Status.UNREADABLE, 0, 0, -1, name
     is_operator = re.fullmatch(r"\w+::\w+", name)  # and not a label such as DDP's
     if not is_operator or (name in _FREE and name not in formulas):
         return Status.FREE, 0, 0, 0, name

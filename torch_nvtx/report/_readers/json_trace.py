@@ -94,7 +94,8 @@ class JsonTrace:
             found = json.loads(text, strict=False)
         except (ValueError, RecursionError):
             # Kineto copies what a script gives it into the file, whether that is JSON or not.
-            if not text.endswith("}"):
+            tail = text[len(self._text(self._size)) :]
+            if not text.endswith("}") or tail.count("}") <= tail.count("{"):
                 raise CutShort from None
             found = {key: value_after(key, text) for key in keys}
         return {key: found[key] for key in keys if found.get(key) is not None}

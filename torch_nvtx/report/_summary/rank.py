@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from ..._wire.facts import Facts
+from ..._wire.facts import Facts, Gap
 from .._analysis import kinds, split, tree
 from .._analysis.notes import about_gaps
 from .._events import KERNEL_CLASSES, RankEvents
@@ -69,6 +69,8 @@ class _Builder:
         self._classes = {k: v for each in members for k, v in each.facts.classes.items()}
         self.layers = {k: v for each in members for k, v in each.facts.layers.items()}
         self._gaps = {gap for each in members for gap in each.facts.gaps | each.file.gaps}
+        if not self.condition["caveats"]["has_operators"]:
+            self._gaps.discard(Gap.COMPILED_RECOMPUTE)
         self.peaks = memory.peaks_by_kind(events, everything, self._gaps)
         self.names = {at: name for at, (name, *_) in enumerate(events.kinds()) if name is not None}
         outside = self.condition["outside_kind"]
@@ -151,7 +153,7 @@ class _Builder:
             wall_split=WallSplit(*timing["split"]),
             outside_steps_ns=timing["between_steps"] if numbers else None,
         )
-        if "operators" in self._known(kind):
+        if "operators" in self._known(kind) and Gap.COMPILED_RECOMPUTE not in self._gaps:
             rank.flops_by_type, rank.uncounted_ns = sums.flops_of_model(cells)
         return rank
 
