@@ -147,7 +147,7 @@ def main(ranges: int = 500_000) -> int:
     print(
         f"{speed_up:.1f}x faster than nsys stats; ten times the events take {growth:.1f}x the time"
     )
-    return 0 if speed_up >= 5 and growth <= 12 and memory <= 1024 else 1
+    return 0 if speed_up >= 10 and growth <= 12 and memory <= 1024 else 1
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Times the report on JSON traces: beside HolisticTraceAnalysis, and beside the first release.
+Measures its memory on a large one.
 
-python benchmarks/trace_speed.py [torch|recorder]. It needs the `bench` extra and git's history.
+python benchmarks/trace_speed.py [torch|memory|recorder]
+It needs the `bench` extra and git's history.
 """
 
 import json
@@ -22,13 +24,18 @@ import sys
 from hta.trace_analysis import TraceAnalysis
 print(TraceAnalysis(trace_dir=sys.argv[1]).get_gpu_kernel_breakdown(visualize=False))
 """
+EVENTS = """
+import sys
+from torch_nvtx import report
+print(report.events(sys.argv[1], ops=True))
+"""
 
 
-def write_torch_trace(path: Path) -> None:
-    """About 50 MB, with events as long as real ones."""
+def write_torch_trace(path: Path, steps: int = 80) -> None:
+    """About 50 MB for 80 steps, with events as long as real ones."""
     trace, layers = TorchTrace(), 200
     kernel = "void at::native::vectorized_elementwise_kernel<4, at::native::Functor<float>>" * 3
-    for step in range(80):
+    for step in range(steps):
         with trace.step(step):
             for index in range(layers):
                 with trace.module(f"Linear_{index}"):
@@ -60,7 +67,7 @@ def write_recorder_trace(path: Path, ranges: int = 5_000_000) -> None:
 
 def compare(
     title: str, ours: tuple[object, ...], peer: str, theirs: tuple[object, ...], runs: int
-) -> None:
+) -> float:
     pairs = [(measure(*ours), measure(*theirs)) for _ in range(runs)]
     (time, memory, _), (their_time, their_memory, _) = map(min, zip(*pairs, strict=True))
     print(
@@ -68,17 +75,29 @@ def compare(
         f"{their_memory:.0f} MB. That is {their_time / time:.1f} times as fast.",
         flush=True,
     )
+    return their_time / time
 
 
-def main(which: list[str]) -> None:
+def main(which: list[str]) -> int:
+    is_met = True
     with tempfile.TemporaryDirectory() as name:
         path = Path(name, "trace.json")
         if "torch" in which:
             # In another process, since a child starts with its parent's peak of memory.
-            subprocess.run([sys.executable, __file__, "write", path], check=True)
+            subprocess.run([sys.executable, __file__, "write", path, "80"], check=True)
             title = f"A torch.profiler trace of {path.stat().st_size / 1e6:.0f} MB"
             theirs = sys.executable, "-c", BREAKDOWN, name
-            compare(title, (*REPORT, path), "HolisticTraceAnalysis", theirs, 3)
+            is_met &= compare(title, (*REPORT, path), "HolisticTraceAnalysis", theirs, 3) >= 15
+        if "memory" in which:
+            subprocess.run([sys.executable, __file__, "write", path, "800"], check=True)
+            size = path.stat().st_size / 2**20
+            for title, command in (
+                ("The table", REPORT),
+                ("Its events", (sys.executable, "-c", EVENTS)),
+            ):
+                time, memory, _ = measure(*command, path)
+                print(f"{title}, from a trace of {size:.0f} MB: {time:.2f} s and {memory:.0f} MB")
+                is_met &= memory < size
         if "recorder" in which:
             write_recorder_trace(path)
             archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=ROOT)
@@ -87,10 +106,11 @@ def main(which: list[str]) -> None:
             subprocess.run(build, cwd=name, check=True, capture_output=True)
             theirs = "env", "-C", name, *REPORT, path
             compare("A trace of 5 million ranges", (*REPORT, path), FIRST_RELEASE, theirs, 1)
+    return 0 if is_met else 1
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["write"]:
-        write_torch_trace(Path(sys.argv[2]))
+        write_torch_trace(Path(sys.argv[2]), int(sys.argv[3]))
     else:
-        main(sys.argv[1:] or ["torch", "recorder"])
+        sys.exit(main(sys.argv[1:] or ["torch", "memory", "recorder"]))

@@ -35,16 +35,18 @@ py::dict describe(const Process& process, Index index) {
   Span span{kLatest, kEarliest};
   py::set numbers;
   for (const Range& range : process.ranges) {
-    span = {std::min(span.start, range.start), std::max(span.end, range.closed ? range.end : range.start)};
+    span = {std::min(span.start, range.start),
+            std::max(span.end, range.closed ? range.end : range.start)};
     if (range.role == Role::kStep && range.closed && process.step_source == StepSource::kProfiler) {
       numbers.add(range.number.value_or(0));
     }
   }
-  return py::dict("index"_a = index, "file"_a = process.file, "id"_a = process.id,
-                  "pid"_a = py::bytes(process.pid), "facts"_a = facts,
-                  "is_empty"_a = process.ranges.empty() && process.work.empty() && process.impossible_work == 0,
-                  "runs_a_model"_a = runs_a_model(process),
-                  "span"_a = std::pair(span.start, span.end), "profiler_steps"_a = numbers);
+  return py::dict(
+      "index"_a = index, "file"_a = process.file, "id"_a = process.id,
+      "pid"_a = py::bytes(process.pid), "facts"_a = facts,
+      "is_empty"_a = process.ranges.empty() && process.work.empty() && process.impossible_work == 0,
+      "runs_a_model"_a = runs_a_model(process), "span"_a = std::pair(span.start, span.end),
+      "profiler_steps"_a = numbers);
 }
 
 py::list interpret_all(Profile& self, const StepPattern& step_range) {
@@ -73,7 +75,8 @@ void price_operations(Profile& self, const py::function& price) {
 }
 
 std::unique_ptr<RankEvents> place(const Profile& self, const std::vector<Index>& processes,
-                                  bool ops, bool whole, bool calls, std::optional<Index> only_step) {
+                                  bool ops, bool whole, bool for_export,
+                                  std::optional<Index> only_step) {
   for (const Index index : processes) {
     if (index >= self.events.processes.size()) {
       throw py::index_error("no such process");
@@ -81,7 +84,7 @@ std::unique_ptr<RankEvents> place(const Profile& self, const std::vector<Index>&
   }
   const py::gil_scoped_release others_may_run;
   return std::make_unique<RankEvents>(self.events, self.names, processes,
-                                      Choices{whole, ops, calls, only_step.value_or(kNone)});
+                                      Choices{whole, ops, for_export, only_step.value_or(kNone)});
 }
 
 void bind_readers(py::module_& module) {
@@ -95,8 +98,7 @@ void bind_readers(py::module_& module) {
   py::class_<NsysExport>(module, "NsysExport")
       .def("add_strings", &NsysExport::add_strings, others_may_run)
       .def("add_thread_names", &NsysExport::add_thread_names, others_may_run)
-      .def("add_domains", &NsysExport::add_domains, others_may_run)
-      .def("add_categories", &NsysExport::add_categories, others_may_run)
+      .def("add_names", &NsysExport::add_names, others_may_run)
       .def("add_nvtx_events", &NsysExport::add_nvtx_events, others_may_run)
       .def("add_calls", &NsysExport::add_calls, others_may_run)
       .def("add_graph_nodes", &NsysExport::add_graph_nodes, others_may_run)
@@ -134,10 +136,14 @@ PYBIND11_MODULE(_events, module) {
           "read_nsys_export",
           [](Profile& self, std::optional<Time> end) { return NsysExport(self.events, end); },
           keeps_profile)
-      .def("read_recorder_trace", [](Profile& self) { return read_recorder_trace(self.events); }, keeps_profile)
-      .def("read_torch_trace", [](Profile& self) { return read_torch_trace(self.events); }, keeps_profile)
+      .def(
+          "read_recorder_trace", [](Profile& self) { return read_recorder_trace(self.events); },
+          keeps_profile)
+      .def(
+          "read_torch_trace", [](Profile& self) { return read_torch_trace(self.events); },
+          keeps_profile)
       .def("interpret", interpret_all)
       .def("price_operations", price_operations)
-      .def("place", place, keeps_profile, "processes"_a, "ops"_a, "whole"_a, "calls"_a = false,
+      .def("place", place, keeps_profile, "processes"_a, "ops"_a, "whole"_a, "for_export"_a = false,
            "only_step"_a = py::none());
 }

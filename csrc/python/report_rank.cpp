@@ -7,7 +7,6 @@
 #include <optional>
 #include <utility>
 
-#include "report/sums/kernels.h"
 #include "report/sums/memory.h"
 
 namespace py = pybind11;
@@ -62,13 +61,7 @@ py::list sum(RankEvents& self, const std::string& table_name, const std::string&
   Column sums;
   {
     const py::gil_scoped_release others_may_run;
-    const Table& table = self.table(table_name);
-    Column values = table.columns.at(column)();
-    if (!where.empty()) {
-      const Column flags = table.columns.at(where)();
-      std::transform(values.begin(), values.end(), flags.begin(), values.begin(), std::multiplies<>());
-    }
-    sums = kWays.at(how)(self.rank, table, values);
+    sums = kWays.at(how)(self.rank, self.table(table_name), self.values(table_name, column, where));
   }
   py::list list;
   for (const double value : sums) {
@@ -85,7 +78,7 @@ py::list kernels(RankEvents& self, const std::vector<std::optional<Index>>& grou
   std::transform(group_of_cell.begin(), group_of_cell.end(), group_of.begin(),
                  [](auto group) { return group.value_or(kNone); });
   py::list lists;
-  for (auto& sums : sum_kernels(self.rank, group_of, groups, own)) {
+  for (auto& sums : self.rank.kernels().by_group(group_of, groups, own)) {
     sums.resize(std::min(sums.size(), most.value_or(sums.size())));
     py::list list;
     for (const KernelSum& each : sums) {
@@ -98,14 +91,14 @@ py::list kernels(RankEvents& self, const std::vector<std::optional<Index>>& grou
 }
 
 py::dict timing(const RankEvents& self, std::optional<Index> kind) {
-  const Timing found = self.rank.stopwatch.measure(kind.value_or(kNone));
+  const Timing found = self.rank.stopwatch().measure(kind.value_or(kNone));
   py::list devices;
   for (const DeviceTime& device : found.devices) {
     devices.append(py::make_tuple(device.id, device.busy, found.watched - device.busy,
                                   device.copying, device.streams, device.communicating));
   }
   return py::dict("steps"_a = found.steps, "wall"_a = found.wall, "split"_a = found.split,
-                  "between_steps"_a = self.rank.stopwatch.between_steps(), "idle"_a = found.idle,
+                  "between_steps"_a = self.rank.stopwatch().between_steps(), "idle"_a = found.idle,
                   "idle_for_data"_a = found.idle_for_data,
                   "idle_for_launches"_a = found.idle_for_launches, "devices"_a = devices);
 }
@@ -144,7 +137,7 @@ py::list collectives(RankEvents& self) {
 
 py::list uncounted(RankEvents& self) {
   std::map<std::pair<Index, Index>, double> times;
-  for (const Charge& charge : self.rank.charges) {
+  for (const Charge& charge : self.rank.charges()) {
     if (charge.uncounted != kNone) {
       times[{charge.uncounted, self.rank.placement.cell_at(charge.place).kind}] +=
           static_cast<double>(charge.uncounted_time);
@@ -177,7 +170,8 @@ py::dict condition(RankEvents& self) {
     left_out += static_cast<double>(work.end - work.start);
   }
   const auto is_whole_replay = [&](const Work& work) {
-    return rank.events.strings[work.name] == kWholeReplay;
+    return work.kernel_class == KernelClass::kOther &&
+           rank.events.strings[work.name] == kWholeReplay;
   };
   const auto has_no_launch = [](const Work& work) {
     return work.launch.thread == kNone && work.launch.time != kEarliest;
@@ -202,7 +196,8 @@ py::dict condition(RankEvents& self) {
       "has_operators"_a = coverage.has_operations,
       "step_range"_a = self.text(coverage.outside != kNone ? round_name : kNone));
   return py::dict("caveats"_a = caveats, "gpu_left_out"_a = left_out,
-                  "outside_kind"_a = if_any(coverage.outside != kNone ? coverage.kind_of(coverage.outside) : kNone),
+                  "outside_kind"_a = if_any(
+                      coverage.outside != kNone ? coverage.kind_of(coverage.outside) : kNone),
                   "has_work"_a = !coverage.work.empty(),
                   "has_calls"_a = any_process([](auto& p) { return !p.calls.empty(); }),
                   "has_window"_a = coverage.has_window || coverage.has_reached_limit,
@@ -228,6 +223,21 @@ const Table& RankEvents::table(const std::string& name) {
     found = tables_.emplace(name, table_of(rank, name)).first;
   }
   return found->second;
+}
+
+const Column& RankEvents::values(const std::string& name, const std::string& column,
+                                 const std::string& where) {
+  if (const std::array query{name, column, where}; query != last_query_) {
+    const Table& own = table(name);
+    last_query_ = {};
+    last_values_.assign(own.places.size(), 1);
+    if (!where.empty()) {
+      own.columns.at(where)(last_values_);
+    }
+    own.columns.at(column)(last_values_);
+    last_query_ = query;
+  }
+  return last_values_;
 }
 
 void bind_rank(py::module_& module) {

@@ -1,4 +1,5 @@
-// Gives Python one rank's events and the sums over them. torch_nvtx/report/_events.pyi describes it.
+// Gives Python one rank's events and the sums over them. torch_nvtx/report/_events.pyi describes
+// it.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -14,8 +15,9 @@
 namespace torch_nvtx::report {
 
 // In the orders of KernelClass, Purpose and Phase.
-inline constexpr std::array kKernelClasses{"matmul",    "attention",     "convolution", "elementwise",
-                                           "reduction", "communication", "copy",        "other"};
+inline constexpr std::array kKernelClasses{"matmul",      "attention", "convolution",
+                                           "elementwise", "reduction", "communication",
+                                           "copy",        "other"};
 inline constexpr std::array kPurposes{"range", "layer", "data", "optimizer", "backward"};
 inline constexpr std::array kPhases{"forward", "recompute", "backward"};
 
@@ -34,12 +36,17 @@ class RankEvents {
   // Each text is decoded once, and shared. kNone gives None.
   pybind11::object text(Index index);
   const Table& table(const std::string& name);
+  // For each event of the table, and 0 where the column `where` is. They hold until the next call.
+  const Column& values(const std::string& name, const std::string& column,
+                       const std::string& where);
 
   Rank rank;
 
  private:
   std::unordered_map<Index, pybind11::object> texts_;
   std::map<std::string, Table> tables_;
+  std::array<std::string, 3> last_query_;
+  Column last_values_;
 };
 
 void bind_rank(pybind11::module_& module);

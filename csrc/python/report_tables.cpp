@@ -79,7 +79,8 @@ py::dict export_work(RankEvents& self) {
   table.numbers("start_ns", [](const Work& work) { return work.start; });
   table.numbers("end_ns", [](const Work& work) { return work.end; });
   table.objects("name", [&self](const Work& work) { return self.text(work.name); });
-  table.objects("kernel_class", [](const Work& w) { return name_in(kKernelClasses, w.kernel_class); });
+  table.objects("kernel_class",
+                [](const Work& w) { return name_in(kKernelClasses, w.kernel_class); });
   table.numbers("device", [](const Work& work) { return work.device; });
   table.numbers("stream", [](const Work& work) { return work.stream; });
   return table.columns;
@@ -91,16 +92,19 @@ py::dict export_ranges(RankEvents& self) {
   table.numbers("start_ns", [](const Visit& visit) { return visit.span.start; });
   table.numbers("end_ns", [](const Visit& visit) { return visit.span.end; });
   table.columns["name"] = table.columns["row"].attr("copy")();
-  table.objects("domain", [&](const Visit& v) { return self.text(placement.row_at(v.place)->domain); });
+  table.objects("domain",
+                [&](const Visit& v) { return self.text(placement.row_at(v.place)->domain); });
   table.numbers("thread", [](const Visit& visit) { return visit.thread; });
   return table.columns;
 }
 
 py::dict export_calls(RankEvents& self) {
-  Exporter table(self, self.rank.coverage.points, [](const Point& p) { return p.kind == Point::kCall; });
+  Exporter table(self, self.rank.coverage.points,
+                 [](const Point& p) { return p.kind == Point::kCall; });
   table.numbers("start_ns", [](const Point& call) { return call.time; });
   table.numbers("end_ns", [](const Point& call) { return call.end; });
-  table.objects("name", [&self](const Point& call) { return self.text(static_cast<Index>(call.value)); });
+  table.objects("name",
+                [&self](const Point& call) { return self.text(static_cast<Index>(call.value)); });
   table.numbers("thread", [](const Point& call) { return call.thread; });
   return table.columns;
 }

@@ -5,21 +5,24 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from .. import __version__
 from .._errors import Error
-from . import _build, _diff, _doctor, _ncu, _profile, _report, _trigger
 from ._output import say
 
 
-def _parser() -> argparse.ArgumentParser:
+_COMMANDS = ("profile", "trigger", "report", "diff", "ncu", "doctor", "build")
+
+
+def _parser(names: Sequence[str] = _COMMANDS) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="torch-nvtx", description="Forward and backward time for every PyTorch layer."
     )
     parser.add_argument("--version", action="version", version=f"torch-nvtx {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (_profile, _trigger, _report, _diff, _ncu, _doctor, _build):
-        name = module.__name__.rpartition("._")[2]
+    for name in names:
+        module = import_module(f"._{name.replace('-', '_')}", __name__)
         # An abbreviation that works today would stop working when an option is added.
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
@@ -30,7 +33,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    words = sys.argv[1:] if arguments is None else arguments
+    # Only the command that runs is imported, which is a tenth of a small report's time.
+    options = _parser([*filter(_COMMANDS.__contains__, words[:1])] or _COMMANDS).parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

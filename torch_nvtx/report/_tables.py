@@ -50,7 +50,7 @@ def events(
     result = Events()
     for rank in ranks:
         number = numbers[id(rank)] if id(rank) in numbers else next(free)
-        placed = batch.events(key_of(rank), calls=True)
+        placed = batch.events(key_of(rank), for_export=True)
         for name, table in vars(result).items():
             columns = placed.table(name)
             for key, column in {"rank": [number] * len(columns["step"]), **columns}.items():

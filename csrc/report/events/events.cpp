@@ -122,7 +122,7 @@ void Events::name_domain(std::uint64_t thread, std::int64_t domain, std::string_
 }
 
 void Events::name_category(std::uint64_t thread, std::int64_t domain, std::uint32_t category,
-                             std::string_view name) {
+                           std::string_view name) {
   Process& process = processes[process_of(thread)];
   const bool is_ours = wire::is_fact(category) || wire::meaning_of(category) != Meaning::kProgram;
   if (is_ours && !std::exchange(process.has_meanings, true)) {
@@ -256,7 +256,7 @@ void Events::add_memory_event(std::uint64_t thread, Time time, const wire::Memor
 }
 
 void Events::add_operation(std::uint64_t thread, Time start, Time end, std::string_view signature,
-                             bool has_byte_marks) {
+                           bool has_byte_marks) {
   if (is_span(start, end)) {
     const Index index = thread_of(thread);
     const Index text = strings.intern(signature);
@@ -275,7 +275,7 @@ void Events::add_call(std::uint64_t thread, std::int64_t correlation, Span span,
 }
 
 void Events::add_graph_node(std::uint64_t thread, Time time, std::int64_t node,
-                              std::optional<std::int64_t> original) {
+                            std::optional<std::int64_t> original) {
   const Index index = thread_of(thread);
   auto& nodes = processes[threads[index].process].graph_nodes;
   GraphNode& entry = nodes.try_emplace(node, GraphNode{{time, index}, {}, kNone}).first->second;

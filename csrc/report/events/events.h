@@ -147,6 +147,10 @@ struct Work {
   Index place = kNone;  // among the rows
 };
 
+inline bool communicates(const Work& work) {
+  return work.kernel_class == KernelClass::kCommunication;
+}
+
 // Where a graph's node was recorded.
 struct Capture {
   Launch launch;
@@ -195,8 +199,8 @@ struct Process {
   // The rest is meaning.
   bool is_annotated_by_us = false;
   StepSource step_source = StepSource::kNowhere;
-  Index round_name = kNone;           // of the range whose rounds are the steps
-  Spans capturing;                    // launches go into a graph then, and nothing runs
+  Index round_name = kNone;  // of the range whose rounds are the steps
+  Spans capturing;           // launches go into a graph then, and nothing runs
   std::vector<LostLaunch> lost_launches;
   std::size_t impossible_work = 0;
   bool has_graph_launches = false;

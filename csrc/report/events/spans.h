@@ -34,15 +34,21 @@ class Spans {
  public:
   Spans() = default;
 
-  explicit Spans(std::vector<Span> spans) {
-    sort_unless_sorted(spans, [](Span a, Span b) { return a.start < b.start; });
-    for (const Span span : spans) {
-      if (!spans_.empty() && span.start <= spans_.back().end) {
-        spans_.back().end = std::max(spans_.back().end, span.end);
+  explicit Spans(std::vector<Span> spans) : spans_(std::move(spans)) {
+    sort_unless_sorted(spans_, [](Span a, Span b) { return a.start < b.start; });
+    std::size_t count = 0;
+    for (const Span span : spans_) {
+      if (count > 0 && span.start <= spans_[count - 1].end) {
+        spans_[count - 1].end = std::max(spans_[count - 1].end, span.end);
       } else if (span.start <= span.end) {
-        before_.push_back(empty() ? 0 : before_.back() + (spans_.back().end - spans_.back().start));
-        spans_.push_back(span);
+        spans_[count++] = span;
       }
+    }
+    spans_.resize(count);
+    before_.reserve(count);
+    Time length = 0;
+    for (const Span span : spans_) {
+      before_.push_back(std::exchange(length, length + (span.end - span.start)));
     }
   }
 
@@ -77,6 +83,15 @@ class Spans {
     return gaps;
   }
 
+  [[nodiscard]] Spans without(const Spans& others) const {
+    std::vector<Span> left;
+    for (const Span span : spans_) {
+      const std::vector<Span> gaps = others.gaps_in(span);
+      left.insert(left.end(), gaps.begin(), gaps.end());
+    }
+    return Spans(std::move(left));
+  }
+
   [[nodiscard]] bool contains(Time time) const {
     const std::size_t count = starting_by(time);
     return count > 0 && time <= spans_[count - 1].end;
@@ -96,6 +111,12 @@ class Spans {
   // Most questions come in the order of time, so it looks near the last answer first.
   [[nodiscard]] std::size_t starting_by(Time time) const {
     constexpr std::size_t kNear = 8;
+    for (const std::size_t count : {last_answer_, last_answer_ + 1}) {
+      if (count > 0 && count < spans_.size() && spans_[count - 1].start <= time &&
+          time < spans_[count].start) {
+        return last_answer_ = count;
+      }
+    }
     const auto has_started = [time](const Span& span) { return span.start <= time; };
     const Span* const begin = spans_.data();
     const Span* const end = begin + spans_.size();

@@ -63,7 +63,8 @@ std::ptrdiff_t ranges_opening_in(const Process& process, Span span) {
 
 class CoverageChooser {
  public:
-  CoverageChooser(const Events& events, const Names& names, const std::vector<Index>& processes, const Choices& choices)
+  CoverageChooser(const Events& events, const Names& names, const std::vector<Index>& processes,
+                  const Choices& choices)
       : events_(events), names_(names), processes_(processes), choices_(choices) {
     const bool whole = choices.whole;
     std::vector<Span> windows = find_windows(events, processes);
@@ -103,7 +104,8 @@ class CoverageChooser {
       add_ranges(index);
       add_work(index);
       coverage_.has_operations |= !events_.processes[index].details.operations.empty();
-      for (const Point& point : points_of(events_, names_, events_.processes[index], choices_.calls)) {
+      for (const Point& point :
+           points_of(events_, names_, events_.processes[index], choices_.for_export)) {
         add_point(point);
       }
     }
@@ -124,8 +126,8 @@ class CoverageChooser {
 
  private:
   void add_steps(Index process) {
-    const ProcessSteps steps =
-        read_steps(events_.processes[process], events_.strings, window_, has_window_, choices_.whole);
+    const ProcessSteps steps = read_steps(events_.processes[process], events_.strings, window_,
+                                          has_window_, choices_.whole);
     coverage_.left_out.damaged_steps += steps.damaged;
     coverage_.left_out.incomplete_steps += steps.incomplete;
     coverage_.left_out.compiling_steps += steps.compiling;
@@ -195,7 +197,8 @@ class CoverageChooser {
   // For a range that begins outside any step. Found steps have no place in the script's own
   // nesting, so a range is around them only if it is around them all.
   [[nodiscard]] bool reaches_into_steps(const Range& range, const StepMap& map) const {
-    if (const auto* last = map.around(range.end - 1); last != nullptr && range.end < last->span.end) {
+    if (const auto* last = map.around(range.end - 1);
+        last != nullptr && range.end < last->span.end) {
       return true;
     }
     if (!map.has_steps()) {
@@ -217,7 +220,8 @@ class CoverageChooser {
         continue;
       }
       const StepMap::Entry* first = step_at(map->second, range.start);
-      const bool leaves_a_step = first != nullptr && first->span.start < range.start && first->span.end < range.end;
+      const bool leaves_a_step =
+          first != nullptr && first->span.start < range.start && first->span.end < range.end;
       if (leaves_a_step || (first == nullptr && reaches_into_steps(range, map->second))) {
         crossing_names_.insert(range.name);
       }
@@ -237,7 +241,8 @@ class CoverageChooser {
     };
     std::map<std::pair<Index, Index>, Presence> found;  // by name and kind
     for (const Range& range : coverage_.ranges) {
-      if (range.part != kNone && range.part != coverage_.outside && !is_backward(range) && crossing_names_.count(range.name) > 0) {
+      if (range.part != kNone && range.part != coverage_.outside && !is_backward(range) &&
+          crossing_names_.count(range.name) > 0) {
         const CoveredPart& part = coverage_.parts[range.part];
         Presence& presence = found[{range.name, part.kind}];
         const bool fills = 2 * (range.end - range.start) > part.span.end - part.span.start;
@@ -339,7 +344,9 @@ class CoverageChooser {
   // A range around whole steps stays around them, with a piece for each run of steps of one kind.
   void cut_between_kinds(const Range& range, Span span, const std::vector<StepMap::Entry>& steps) {
     std::vector<std::pair<Time, Index>> runs;  // where each ends, and its last part
-    const auto kind_of = [this](Index part) { return part != kNone ? coverage_.kind_of(part) : kNone; };
+    const auto kind_of = [this](Index part) {
+      return part != kNone ? coverage_.kind_of(part) : kNone;
+    };
     const auto reach = [&](Time end, Index part) {
       const bool goes_on = !runs.empty() && kind_of(runs.back().second) == kind_of(part);
       (goes_on ? runs.back() : runs.emplace_back()) = {std::min(end, span.end), part};
@@ -372,7 +379,8 @@ class CoverageChooser {
     for (const Work& work : events_.processes[process].work) {
       const auto [time, thread] = work.launch;
       const StepMap& map = map_for(process, thread);
-      const bool is_of_earlier_step = time == kEarliest && !coverage_.steps.empty() && !choices_.whole && coverage_.outside == kNone;
+      const bool is_of_earlier_step = time == kEarliest && !coverage_.steps.empty() &&
+                                      !choices_.whole && coverage_.outside == kNone;
       if (window_.contains(time) && !map.is_left_out(time) && !is_of_earlier_step) {
         coverage_.work.emplace_back(work).part = part_at(map, time);
       } else {

@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <vector>
 
-#include "report/meaning/points.h"
-#include "report/events/spans.h"
 #include "report/events/events.h"
+#include "report/events/spans.h"
+#include "report/meaning/points.h"
 
 namespace torch_nvtx::report {
 
@@ -63,7 +63,7 @@ struct Coverage {
 struct Choices {
   bool whole = false;       // only unclosed ranges are left out
   bool operators = false;   // are rows too
-  bool calls = false;       // all of them get their rows
+  bool for_export = false;  // every call gets its row, and CPU time is not divided
   Index only_step = kNone;  // the other steps go into a kind with no name
 };
 

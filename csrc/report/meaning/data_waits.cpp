@@ -11,7 +11,8 @@
 namespace torch_nvtx::report {
 namespace {
 
-// A shorter gap is the loop's own code, and so are gaps that together take this little of the steps.
+// A shorter gap is the loop's own code, and so are gaps that together take this little of the
+// steps.
 constexpr Time kShortestWait = kMillisecond / 2;
 constexpr Time kSmallestPart = 50;
 

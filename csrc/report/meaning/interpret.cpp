@@ -1,16 +1,23 @@
 #include "report/meaning/interpret.h"
 
 #include <algorithm>
+#include <future>
 
 namespace torch_nvtx::report {
 
-void interpret(Events& events, const Names& names, Process& process, const StepPattern& step_range) {
+void interpret(Events& events, const Names& names, Process& process,
+               const StepPattern& step_range) {
   for (const Index index : process.threads) {
     Thread& thread = events.threads[index];
     thread.is_autograd =
         thread.name != kNone && names.of(Subject::kThread, thread.name).has(Trait::kAutograd);
   }
+  // Both are long, and neither touches the other's events.
+  auto sorting = std::async([&ranges = process.ranges] {
+    sort_unless_sorted(ranges, [](const Range& a, const Range& b) { return opens_before(a, b); });
+  });
   interpret_work(events, names, process);
+  sorting.get();
   find_roles(events, names, process);
   const Index lead = find_autograd_threads(events, process);
   find_rounds(events, names, process, lead, step_range);

@@ -20,7 +20,7 @@ void interpret(Events& events, const Names& names, Process& process, const StepP
 // work.cpp: joins work to its launch, gives it a class, and takes out what cannot be believed.
 void interpret_work(Events& events, const Names& names, Process& process);
 
-// roles.cpp: sorts the ranges, and sets their roles.
+// roles.cpp: sets the roles of the ranges, which are sorted.
 void find_roles(Events& events, const Names& names, Process& process);
 
 // threads.cpp: finds autograd's threads. Returns the one that drives the job, or kNone.

@@ -35,6 +35,9 @@ Index Placement::place_of(const std::vector<Index>& stack, std::vector<Index>& r
          places[recent[known]].cell == stack[known]) {
     ++known;
   }
+  if (known == stack.size()) {
+    return recent[known - 1];
+  }
   recent.resize(known);
   for (; known < stack.size(); ++known) {
     recent.push_back(place_in(known > 0 ? recent.back() : kNone, stack[known]));

@@ -85,7 +85,7 @@ class Placement {
 };
 
 // Gives each range its row, and the coverage's work and points the place of the ranges that were
-// open on their thread. With `operators`, PyTorch's operator ranges are rows too.
-Placement place_events(const Events& events, Coverage& coverage, bool operators);
+// open on their thread.
+Placement place_events(const Events& events, Coverage& coverage, const Choices& choices);
 
 }  // namespace torch_nvtx::report

@@ -42,7 +42,8 @@ void add_operations(const Events& events, const Process& process, std::vector<Po
       continue;
     }
     if (cost.status == Cost::kRecomputeFollows) {
-      points.push_back({operation.start, thread, Point::kOperation, operation.end, 0, &cost, cost.status});
+      points.push_back(
+          {operation.start, thread, Point::kOperation, operation.end, 0, &cost, cost.status});
       continue;
     }
     const bool is_outermost = operation.end > outermost_until;
@@ -127,7 +128,7 @@ void add_waits(const Names& names, const Process& process, std::vector<Point>& p
 }  // namespace
 
 std::vector<Point> points_of(const Events& events, const Names& names, const Process& process,
- bool with_calls) {
+                             bool with_calls) {
   std::vector<Point> points;
   add_operations(events, process, points);
   add_waits(names, process, points);

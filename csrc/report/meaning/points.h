@@ -15,7 +15,7 @@ struct Point {
   Time time;
   Index thread;
   Kind kind;
-  Time end = 0;            // of an operation, a wait or a call
+  Time end = 0;  // of an operation, a wait or a call
   // Bytes (-1 if unknown), a text, the length of a wait, or the number of a memory event.
   std::int64_t value = 0;
   const Cost* cost = nullptr;

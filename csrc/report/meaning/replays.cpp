@@ -50,7 +50,8 @@ void Replays::count_call(Open& open, const Range& range, Launch launch) {
   const auto [last, is_new] = last_launch_.try_emplace(call, launch.time);
   open.cell = placement_.cell_of(open.row, open.phase, coverage_.kind_of(open.part));
   if (is_new || std::exchange(last->second, launch.time) != launch.time) {
-    placement_.add_visit({launch.time, launch.time}, open.cell, open.part, launch.thread, Visit::kCall);
+    placement_.add_visit({launch.time, launch.time}, open.cell, open.part, launch.thread,
+                         Visit::kCall);
   }
 }
 

@@ -22,7 +22,8 @@ void drop_what_ours_replace(const Events& events, const Names& names, Process& p
       process.is_annotated_by_us |= is_paired(range);
       has_layers |= is_paired(range) && events.strings[range.domain] == wire::kForwardDomain;
       has_steps |= range.role == Role::kStep && range.closed;
-      process.step_source = range.role == Role::kStep ? StepSource::kOurRanges : process.step_source;
+      process.step_source =
+          range.role == Role::kStep ? StepSource::kOurRanges : process.step_source;
     }
   }
   const auto is_replaced = [&](const Range& range) {
@@ -162,7 +163,6 @@ void find_nodes(const Events& events, const Names& names, Process& process) {
 void find_roles(Events& events, const Names& names, Process& process) {
   drop_what_ours_replace(events, names, process);
   read_torchs_labels(events, names, process);
-  sort_unless_sorted(process.ranges, opens_before);
   sort_unless_sorted(process.marks, [](const Mark& a, const Mark& b) { return a.time < b.time; });
   judge_last_profiler_step(process);
   apply_pairings(process);

@@ -87,7 +87,8 @@ class Shares {
  public:
   Shares(const Process& process, Index thread) : work_(&process.work), before_{0} {
     for (const Work& work : process.work) {
-      const Time time = work.kernel_class != KernelClass::kCommunication ? work.end - work.start : 0;
+      const Time time =
+          work.kernel_class != KernelClass::kCommunication ? work.end - work.start : 0;
       before_.push_back(before_.back() + static_cast<double>(time));
     }
     walk(process, thread, [this](Occurrence each, std::size_t /*depth*/) {
@@ -160,8 +161,9 @@ Candidates candidates_of(const Events& events, const Names& names, const Process
     }
     const Index first = series.front().range->name;
     const bool is_one_name = events.strings[first] == std::get<2>(entry->first);
-    const bool counts = different.size() == series.size() ||
-                        (different.size() > 1 && names.of(Subject::kWords, first).has(Trait::kIteration));
+    const bool counts =
+        different.size() == series.size() ||
+        (different.size() > 1 && names.of(Subject::kWords, first).has(Trait::kIteration));
     entry = is_one_name || counts ? std::next(entry) : found.erase(entry);
   }
   return found;

@@ -44,9 +44,11 @@ constexpr std::array kRules{
          "pool loss cross_entropy embedding cub:: rocprim sort scan topk top_k top_p argmax "
          "histogram _sum sum_ sampling routing moe_align grad_weight"},
     Rule{S::kKernel, T::kElementwise,
-         "elementwise multi_tensor_apply pointwise catarray index scatter gather permute transpose dropout fill copy "
+         "elementwise multi_tensor_apply pointwise catarray index scatter gather permute transpose "
+         "dropout fill copy "
          "upsample grid_sampler _pad silu gelu relu swiglu rope quant cast_ convert adam "
-         "subtensorop optensor op_generic_tensor scalepackedtensor settensor bounds_check bucketize jagged "
+         "subtensorop optensor op_generic_tensor scalepackedtensor settensor bounds_check "
+         "bucketize jagged "
          "dali::kernels cudacodegen nvfuser ^fused_ triu_tril clamp memset"},
     Rule{S::kKernel, T::kUsesTf32, "tf32 tfloat32 xf32 tensorop s1688 nvjet_sss _s_mx_"},
     Rule{S::kKernel, T::kUsesFloat32, "sgemm scudnn f32f32_f32f32 _float_engine _sb_"},
@@ -122,7 +124,8 @@ std::string prepared(Subject subject, std::string_view name) {
 std::string_view function_in(std::string_view kernel) {
   std::size_t from = 0;
   for (const std::string_view space : {"(anonymous namespace)", "<unnamed>"}) {
-    while (kernel.substr(std::min(kernel.find_first_of("<(", from), kernel.size()), space.size()) == space) {
+    while (kernel.substr(std::min(kernel.find_first_of("<(", from), kernel.size()), space.size()) ==
+           space) {
       from = kernel.find_first_of("<(", from) + space.size();
     }
   }

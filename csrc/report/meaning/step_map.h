@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "report/events/spans.h"
 #include "report/events/events.h"
+#include "report/events/spans.h"
 
 namespace torch_nvtx::report {
 

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <vector>
 
-#include "report/events/spans.h"
 #include "report/events/events.h"
+#include "report/events/spans.h"
 
 namespace torch_nvtx::report {
 

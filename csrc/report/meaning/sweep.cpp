@@ -20,15 +20,15 @@ struct Around {
 
 class Sweep {
  public:
-  Sweep(const Events& events, Coverage& coverage, bool operators)
+  Sweep(const Events& events, Coverage& coverage, const Choices& choices)
       : events_(events),
         coverage_(coverage),
-        operators_(operators),
+        choices_(choices),
         placed_(coverage.ranges.size()),
         result_(events.strings),
         replays_(events, coverage, result_) {
     result_.visits.reserve(coverage.ranges.size());
-    result_.stretches.reserve(2 * coverage.ranges.size());
+    result_.stretches.reserve(choices.for_export ? 0 : 2 * coverage.ranges.size());
     std::unordered_map<Index, std::vector<Span>> busy;
     std::unordered_map<Index, std::vector<Span>> nodes;  // which stand in for gradient ranges
     for (const Range& range : coverage.ranges) {
@@ -99,7 +99,7 @@ class Sweep {
 
   void book_own_time(Index thread, ThreadState& state, Time until) {
     const Span span{std::exchange(state.now, until), until};
-    if (span.start >= span.end) {
+    if (span.start >= span.end || choices_.for_export) {
       return;
     }
     cells_.clear();
@@ -164,7 +164,7 @@ class Sweep {
       trace_by_seq(range, state);
       return;
     }
-    const bool is_row = range.role != Role::kOperator || operators_;
+    const bool is_row = range.role != Role::kOperator || choices_.operators;
     if (!is_row && !range.number) {
       return;
     }
@@ -221,7 +221,8 @@ class Sweep {
       if (open.is_gradient && open.paused_until < recompute.end && open.end >= recompute.end &&
           !result_.tree.is_above(open.row, recompute.row)) {
         open.paused_until = recompute.end;
-        result_.add_visit({recompute.start, recompute.end}, open.cell, open.part, thread, Visit::kPause);
+        result_.add_visit({recompute.start, recompute.end}, open.cell, open.part, thread,
+                          Visit::kPause);
       }
     }
   }
@@ -332,7 +333,7 @@ class Sweep {
 
   const Events& events_;
   Coverage& coverage_;
-  bool operators_;
+  Choices choices_;
   std::vector<Placed> placed_;  // for each range
   std::unordered_map<Index, ThreadState> threads_;
   std::unordered_map<Index, ProcessState> processes_;
@@ -345,12 +346,13 @@ class Sweep {
 
 }  // namespace
 
-Placement place_events(const Events& events, Coverage& coverage, bool operators) {
+Placement place_events(const Events& events, Coverage& coverage, const Choices& choices) {
   const auto is_operator = [](const Range& range) {
     return range.role == Role::kOperator || range.role == Role::kEngine;
   };
-  operators |= std::all_of(coverage.ranges.begin(), coverage.ranges.end(), is_operator);
-  return Sweep(events, coverage, operators).run();
+  Choices own = choices;
+  own.operators |= std::all_of(coverage.ranges.begin(), coverage.ranges.end(), is_operator);
+  return Sweep(events, coverage, own).run();
 }
 
 }  // namespace torch_nvtx::report

@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "report/meaning/coverage.h"
 #include "report/events/spans.h"
+#include "report/meaning/coverage.h"
 #include "report/meaning/placement.h"
 
 namespace torch_nvtx::report {
@@ -29,7 +29,7 @@ struct Open {
 };
 
 struct ThreadState {
-  std::vector<Open> open;  // by start
+  std::vector<Open> open;          // by start
   std::vector<Index> last_places;  // outermost first; the next event is mostly in the same ones
   Time now = kEarliest;
   Time communicating_until = kEarliest;

@@ -142,7 +142,8 @@ void find_callers(Events& events, const Process& process, Index lead) {
   for (const Index index : process.threads) {
     Thread& thread = events.threads[index];
     const Doings& own = doings[index];
-    const bool may_call = has_loop ? own.loops : index == lead || own.runs_forward || own.makes_nodes;
+    const bool may_call =
+        has_loop ? own.loops : index == lead || own.runs_forward || own.makes_nodes;
     thread.is_caller = !thread.is_autograd && may_call;
     thread.is_assistant = !thread.is_autograd && !thread.is_caller && own.runs_layers;
   }

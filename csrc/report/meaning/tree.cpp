@@ -34,8 +34,8 @@ Index Tree::child(Index parent, const Range& range) {
     }
     const std::string& domain = (*strings_)[range.domain];
     const bool is_in_layer = parent != kNone && rows[parent].is_in_layer;
-    const bool is_part = is_in_layer && range.role == Role::kPlain &&
-                         domain != wire::kLoopDomain && domain != wire::kFusedDomain;
+    const bool is_part = is_in_layer && range.role == Role::kPlain && domain != wire::kLoopDomain &&
+                         domain != wire::kFusedDomain;
     const Purpose purpose = purpose_of(domain, (*strings_)[range.name], is_part);
     rows.push_back({parent, range.domain, range.name, range.role, depth, purpose,
                     is_in_layer || purpose == Purpose::kLayer, is_part});

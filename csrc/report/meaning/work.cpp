@@ -59,12 +59,19 @@ std::vector<bool> join_to_launches(Process& process) {
   }
   sort_unless_sorted(by_id, std::less<>());
   std::vector<bool> has_work(process.calls.size());
+  auto found = by_id.end();
   for (Work& work : process.work) {
     // Ids count up, so work with one below the first call's was launched before the recording.
     const bool is_from_before =
         work.correlation != 0 && !by_id.empty() && work.correlation < by_id.front().first;
     work.launch = {is_from_before ? kEarliest : work.start, kNone};
-    auto found = std::lower_bound(by_id.begin(), by_id.end(), std::pair(work.correlation, Index{0}));
+    // Work mostly comes in the order of its launches.
+    const bool is_next = found != by_id.begin() && found != by_id.end() &&
+                         found->first == work.correlation &&
+                         std::prev(found)->first != work.correlation;
+    found = is_next ? found
+                    : std::lower_bound(by_id.begin(), by_id.end(),
+                                       std::pair(work.correlation, Index{0}));
     for (; found != by_id.end() && found->first == work.correlation; ++found) {
       const Call& call = process.calls[found->second];
       work.launch = {call.start, call.thread};

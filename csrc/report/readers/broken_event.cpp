@@ -53,7 +53,8 @@ bool copy_member(std::string_view text, std::string_view key, std::string& membe
   }
   const JsonDocument value = parse(*rest);
   const std::size_t length = value != nullptr ? yyjson_doc_get_read_size(value.get()) : 0;
-  if (length == 0 || !(begins(rest->substr(length), {","}) || begins(rest->substr(length), {"}"}))) {
+  if (length == 0 ||
+      !(begins(rest->substr(length), {","}) || begins(rest->substr(length), {"}"}))) {
     return false;
   }
   members.append(members.empty() ? "\"" : ",\"").append(key).append("\":");

@@ -2,15 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <optional>
 
 namespace torch_nvtx::report {
 namespace {
 
 using Number = std::optional<std::int64_t>;
-
-constexpr std::int64_t kMarkType = 34;
 
 std::uint64_t as_id(Number number) { return static_cast<std::uint64_t>(number.value_or(0)); }
 
@@ -20,15 +17,21 @@ std::uint64_t as_id(Number number) { return static_cast<std::uint64_t>(number.va
 
 // Takes a number and the comma after it. Returns false at the column's end.
 bool take_number(std::string_view& column, Number& number) {
-  const char* const end = column.data() + column.size();
-  std::int64_t value = 0;
-  const auto [next, error] = std::from_chars(column.data(), end, value);
-  number = error == std::errc() ? Number(value) : std::nullopt;
-  if (next != end && *next != ',') {
-    refuse();
+  // SQLite writes at most 19 digits, so this is spared the checks that make from_chars slow.
+  const bool is_negative = !column.empty() && column.front() == '-';
+  std::size_t at = is_negative ? 1 : 0;
+  std::uint64_t value = 0;
+  for (; at < column.size() && column[at] != ','; ++at) {
+    const auto digit = static_cast<unsigned char>(column[at] - '0');
+    if (digit > 9) {
+      refuse();
+    }
+    value = (10 * value) + digit;
   }
-  column.remove_prefix(static_cast<std::size_t>(next - column.data()) + (next != end ? 1 : 0));
-  return next != end;
+  number = at > 0 ? Number(static_cast<std::int64_t>(is_negative ? -value : value)) : std::nullopt;
+  const bool has_more = at < column.size();
+  column.remove_prefix(has_more ? at + 1 : at);
+  return has_more;
 }
 
 // Calls `take` with each row's first kCount columns.
@@ -94,24 +97,28 @@ template <typename Take>
 void NsysExport::for_each_nvtx_event(const Batch& batch, Take take) {
   std::string_view texts = batch.at(9);
   for_each_row<9>(batch, [&](const auto& row) {
-    const auto& [type, start, end, thread, domain, category, payload, text_id, length] = row;
+    const auto& [flag, start, end, thread, domain, category, payload, text_id, length] = row;
     const std::string_view text =
         length ? take_text(texts, length) : events_->strings[listed(text_id)];
-    take(type == kMarkType, NvtxEvent{start.value_or(0), end, as_id(thread), domain.value_or(0),
-                                      text, static_cast<std::uint32_t>(as_id(category)), payload});
+    take(flag.has_value(), NvtxEvent{start.value_or(0), end, as_id(thread), domain.value_or(0),
+                                     text, static_cast<std::uint32_t>(as_id(category)), payload});
   });
 }
 
-void NsysExport::add_domains(const Batch& batch) {
-  for_each_nvtx_event(batch, [this](bool /*is_mark*/, const NvtxEvent& event) {
-    events_->name_domain(event.thread, event.domain, event.text);
+void NsysExport::add_names(const Batch& batch) {
+  std::vector<NvtxEvent> categories;
+  for_each_nvtx_event(batch, [&](bool is_domain, const NvtxEvent& event) {
+    if (is_domain) {
+      events_->name_domain(event.thread, event.domain, event.text);
+    } else {
+      categories.push_back(event);
+    }
   });
-}
-
-void NsysExport::add_categories(const Batch& batch) {
-  for_each_nvtx_event(batch, [this](bool /*is_mark*/, const NvtxEvent& event) {
+  // A later fact replaces an earlier one.
+  sort_unless_sorted(categories, [](const auto& a, const auto& b) { return a.start < b.start; });
+  for (const NvtxEvent& event : categories) {
     events_->name_category(event.thread, event.domain, event.category, event.text);
-  });
+  }
 }
 
 void NsysExport::add_nvtx_events(const Batch& batch) {
@@ -155,7 +162,8 @@ void NsysExport::add_kernels(const Batch& batch) {
 }
 
 void NsysExport::add_copies(const Batch& batch) {
-  add_work(batch, true, [this](Number kind) { return events_->strings.intern(name_of_copy(kind)); });
+  add_work(batch, true,
+           [this](Number kind) { return events_->strings.intern(name_of_copy(kind)); });
 }
 
 void NsysExport::add_memsets(const Batch& batch) {

@@ -23,10 +23,9 @@ class NsysExport {
 
   void add_strings(const Batch& batch);       // id, text
   void add_thread_names(const Batch& batch);  // thread, name's id
-  // These three: type, start, end, thread, domain, category, payload, text's id, text
-  void add_domains(const Batch& batch);
-  void add_categories(const Batch& batch);
-  void add_nvtx_events(const Batch& batch);
+  // These two: a flag, start, end, thread, domain, category, payload, text's id, text
+  void add_names(const Batch& batch);        // of categories, and with the flag of domains
+  void add_nvtx_events(const Batch& batch);  // with the flag, marks
   void add_calls(const Batch& batch);        // thread, correlation, start, end, name's id
   void add_graph_nodes(const Batch& batch);  // thread, time, node, original node
   // These four: process, correlation, start, end, device, stream, graph node, and what it is

@@ -78,7 +78,7 @@ class RecorderTrace final : public TraceReader {
   }
 
   static Begun describe(const JsonObject& event, Time time, std::uint64_t thread,
-                               std::int64_t domain) {
+                        std::int64_t domain) {
     const JsonObject arguments = event.object("args");
     const auto category = static_cast<std::uint32_t>(arguments.whole("category").value_or(0));
     auto payload = arguments.whole("payload");
@@ -99,8 +99,8 @@ class RecorderTrace final : public TraceReader {
     if (what == "category_name") {
       const JsonObject arguments = event.object("args");
       events_->name_category(thread, domains_.of(*events_, thread, event.text("cat")),
-                               static_cast<std::uint32_t>(arguments.whole("category").value_or(0)),
-                               arguments.text("name"));
+                             static_cast<std::uint32_t>(arguments.whole("category").value_or(0)),
+                             arguments.text("name"));
     } else if (what == "thread_name") {
       events_->name_thread(thread, event.object("args").text("name"));
     }

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "report/readers/json_object.h"
 #include "report/events/labels.h"
+#include "report/readers/json_object.h"
 
 namespace torch_nvtx::report {
 

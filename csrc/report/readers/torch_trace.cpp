@@ -215,7 +215,8 @@ class TorchTrace final : public TraceReader {
   void add_ours(const wire::annotation::Annotation& found, std::uint64_t thread, Time start,
                 std::optional<Time> end) {
     const std::int64_t domain = domains_.of(*events_, thread, found.domain);
-    const NvtxEvent event{start, end, thread, domain, found.message, 0, found.payload, found.meaning};
+    const NvtxEvent event{start,         end, thread,        domain,
+                          found.message, 0,   found.payload, found.meaning};
     found.type == wire::annotation::Type::kMark ? events_->add_mark(event)
                                                 : events_->add_range(event);
   }

@@ -28,7 +28,8 @@ class Charges {
     };
     for (const Work& work : coverage_.work) {
       reach(work.launch.time);
-      if (work.launch.thread != kNone && names_.of(work).kernel_class != KernelClass::kCommunication) {
+      if (work.launch.thread != kNone &&
+          names_.of(work).kernel_class != KernelClass::kCommunication) {
         add_launch(work);
       }
     }
@@ -40,9 +41,9 @@ class Charges {
   // The operators that a thread is in.
   struct Running {
     Time until = kEarliest;
-    const Point* heavy = nullptr;  // the last that was counted, or should have been
-    std::size_t charge = 0;        // its own
-    bool awaits_template = false;  // Inductor says what a template computes just before it runs
+    const Point* heavy = nullptr;   // the last that was counted, or should have been
+    std::size_t charge = 0;         // its own
+    bool awaits_template = false;   // Inductor says what a template computes just before it runs
     bool awaits_recompute = false;  // and likewise, that its backward repeats a part of forward
   };
 

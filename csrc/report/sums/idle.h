@@ -17,6 +17,7 @@ class IdleTime {
       return;
     }
     std::vector<Span> spans;
+    spans.reserve(coverage.work.size() + coverage.left_out.work.size());
     for (const auto* list : {&coverage.work, &coverage.left_out.work}) {
       for (const Work& work : *list) {
         spans.push_back({work.start, work.end});
@@ -25,7 +26,8 @@ class IdleTime {
     const Spans busy(std::move(spans));
     // Without steps, what comes before the first work and after the last is no part of the job.
     const Span working{busy.list().front().start, busy.list().back().end};
-    std::vector<Span> gaps = busy.gaps_in(coverage.steps.empty() ? working : Span{kEarliest, kLatest});
+    std::vector<Span> gaps =
+        busy.gaps_in(coverage.steps.empty() ? working : Span{kEarliest, kLatest});
     all = Spans(gaps);
     std::set<Time> after_waits;
     for (const Point& point : coverage.points) {

@@ -19,6 +19,9 @@ class Builder {
   template <typename Filter>
   Builder(const Rank& rank, const std::vector<Event>& events, Filter is_wanted)
       : events_(&events), chosen_(std::make_shared<std::vector<Index>>()) {
+    for (auto* column : {chosen_.get(), &table_.places, &table_.steps}) {
+      column->reserve(events.size());
+    }
     for (Index index = 0; index < events.size(); ++index) {
       if (const Event& event = events[index]; is_wanted(event)) {
         chosen_->push_back(index);
@@ -30,11 +33,12 @@ class Builder {
 
   template <typename ValueOf>
   void add(const std::string& name, ValueOf value_of) {
-    table_.columns[name] = [events = events_, chosen = chosen_, value_of] {
-      Column values(chosen->size());
-      std::transform(chosen->begin(), chosen->end(), values.begin(),
-                     [&](Index index) { return static_cast<double>(value_of((*events)[index])); });
-      return values;
+    table_.columns[name] = [events = events_, chosen = chosen_, value_of](Column& values) {
+      for (std::size_t at = 0; at < values.size(); ++at) {
+        if (values[at] != 0) {
+          values[at] *= static_cast<double>(value_of((*events)[(*chosen)[at]]));
+        }
+      }
     };
   }
 
@@ -121,7 +125,7 @@ Table ranges_of(const Rank& rank) {
   table.add("is_call", [](const Visit& visit) { return visit.kind == Visit::kCall; });
   table.add("ns", [sign](const Visit& visit) { return sign(visit) * length_of(visit.span); });
   table.add("idle_ns", [sign, &rank](const Visit& visit) {
-    return sign(visit) * rank.idle.all.overlap(visit.span);
+    return sign(visit) * rank.idle().all.overlap(visit.span);
   });
   table.add("memory_rise", [](const Visit& visit) { return visit.memory_rise; });
   return table.finish();
@@ -133,17 +137,15 @@ Table cpu_of(const Rank& rank) {
   table.add("communicates", [](const Stretch& each) { return each.communicates; });
   table.add("idle_for_launches_ns", [&rank](const Stretch& each) {
     const bool is_working = !each.communicates && 2 * each.waited < length_of(each.span);
-    return is_working ? rank.idle.for_launches.overlap(each.span) : 0;
+    return is_working ? rank.idle().for_launches.overlap(each.span) : 0;
   });
-  table.add("forward_of_step_ns",
-            [forward = ForwardOfSteps(rank)](const Stretch& each) { return forward.time_in(each); });
+  table.add("forward_of_step_ns", [forward = ForwardOfSteps(rank)](const Stretch& each) {
+    return forward.time_in(each);
+  });
   return table.finish();
 }
 
 Table work_of(const Rank& rank) {
-  const auto communicates = [](const Work& work) {
-    return work.kernel_class == KernelClass::kCommunication;
-  };
   const auto is_autograds = [&rank](const Work& work) {
     return work.launch.thread != kNone && rank.events.threads[work.launch.thread].is_autograd;
   };
@@ -177,14 +179,15 @@ Table syncs_of(const Rank& rank) {
   table.add("ns", [](const Point& wait) { return wait.value; });
   // Without the wait, the CPU would have been ahead by no more than its length.
   table.add("idle_after_ns", [&rank](const Point& wait) {
-    const Span gap = rank.idle.after(wait.end);
-    return std::min(wait.value, length_of(gap) - rank.stopwatch.data_waits().overlap(gap));
+    const Span gap = rank.idle().after(wait.end);
+    return std::min(wait.value, length_of(gap) - rank.stopwatch().data_waits().overlap(gap));
   });
   return table.finish();
 }
 
 Table allocations_of(const Rank& rank) {
-  Builder table(rank, rank.coverage.points, [](const Point& p) { return p.kind == Point::kMemory; });
+  Builder table(rank, rank.coverage.points,
+                [](const Point& p) { return p.kind == Point::kMemory; });
   table.add("bytes", [&rank](const Point& point) {
     const MemoryEvent& event = rank.coverage.memory[static_cast<std::size_t>(point.value)];
     return event.kind == MemoryEvent::kChange ? event.bytes : 0;
@@ -193,7 +196,7 @@ Table allocations_of(const Rank& rank) {
 }
 
 Table charges_of(const Rank& rank) {
-  Builder table(rank, rank.charges);
+  Builder table(rank, rank.charges());
   for (std::size_t type = 0; type < kNumberTypes; ++type) {
     table.add("flops_" + std::to_string(type),
               [type](const Charge& charge) { return charge.type == type ? charge.flops : 0; });

@@ -17,11 +17,12 @@ using Column = std::vector<double>;
 struct Table {
   std::vector<Index> places;
   std::vector<Index> steps;
-  // Worked out when they are asked for, so that only one takes memory at a time.
-  std::map<std::string, std::function<Column()>, std::less<>> columns;
+  // Each multiplies a value for each event by its own, so it takes no memory between two sums.
+  std::map<std::string, std::function<void(Column&)>, std::less<>> columns;
 };
 
-// "ranges", "cpu", "work", "syncs", "allocations" or "charges". Throws std::out_of_range for another.
+// "ranges", "cpu", "work", "syncs", "allocations" or "charges". Throws std::out_of_range for
+// another.
 Table table_of(const Rank& rank, std::string_view name);
 
 // Each of these gives a figure for each cell.

@@ -17,6 +17,18 @@ void widen(Span& hull, const Items& items) {
   }
 }
 
+template <typename Filter>
+Spans spans_of(const Coverage& coverage, Filter is_wanted) {
+  std::vector<Span> spans;
+  spans.reserve(coverage.work.size());
+  for (const Work& work : coverage.work) {
+    if (is_wanted(work)) {
+      spans.push_back({work.start, work.end});
+    }
+  }
+  return Spans(std::move(spans));
+}
+
 }  // namespace
 
 Stopwatch::Stopwatch(const Events& events, const Coverage& coverage, const Placement& placement)
@@ -28,57 +40,51 @@ Stopwatch::Stopwatch(const Events& events, const Coverage& coverage, const Place
   find_gaps();
   find_activities(placement);
 
-  struct Lists {
-    std::vector<Span> all;
-    std::vector<Span> kernels;
-    std::vector<Span> no_collectives;
-    std::set<std::int64_t> streams;
-  };
-  std::map<std::int64_t, Lists> lists;
-  for (const Work& work : coverage.work) {
-    Lists& device = lists[work.device];
-    device.all.push_back({work.start, work.end});
-    device.streams.insert(work.stream);
-    if (!work.is_copy) {
-      device.kernels.push_back({work.start, work.end});
-    }
-    if (work.kernel_class != KernelClass::kCommunication) {
-      device.no_collectives.push_back({work.start, work.end});
-    }
+  find_devices();
+}
+
+void Stopwatch::find_devices() {
+  std::map<std::int64_t, std::set<std::int64_t>> streams;
+  for (const Work& work : coverage_.work) {
+    streams[work.device].insert(work.stream);
   }
-  for (auto& [id, device] : lists) {
-    devices_[id] = {Spans(std::move(device.all)), Spans(std::move(device.kernels)),
-                    Spans(std::move(device.no_collectives)), device.streams.size()};
+  for (const auto& [device, own_streams] : streams) {
+    const auto is_here = [id = device](const Work& work) { return work.device == id; };
+    const auto only = [&](auto is_wanted) {
+      const Spans own = spans_of(coverage_, [&](auto& w) { return is_here(w) && is_wanted(w); });
+      return own.empty() ? own : own.without(spans_of(coverage_, [&](auto& w) {
+        return is_here(w) && !is_wanted(w);
+      }));
+    };
+    devices_[device] = {spans_of(coverage_, is_here), only([](auto& work) { return work.is_copy; }),
+                        only(communicates), own_streams.size()};
   }
 }
 
 void Stopwatch::find_activities(const Placement& placement) {
-  enum Activity : std::uint8_t { kComputing, kCommunicating, kCopying, kWaitingForData };
-  std::array<std::vector<Span>, 4> spans;
+  std::vector<Span> waits;
   for (const Visit& visit : placement.visits) {
     if (visit.kind != Visit::kPause && events_.threads[visit.thread].is_caller &&
         placement.row_at(visit.place)->purpose == Purpose::kData) {
-      spans[kWaitingForData].push_back(visit.span);
+      waits.push_back(visit.span);
     }
   }
-  data_waits_ = Spans(spans[kWaitingForData]);
-  for (const Work& work : coverage_.work) {
-    const bool communicates = work.kernel_class == KernelClass::kCommunication;
-    const Activity otherwise = work.is_copy ? kCopying : kComputing;
-    spans.at(communicates ? kCommunicating : otherwise).push_back({work.start, work.end});
-  }
+  data_waits_ = Spans(std::move(waits));
+  std::vector<Span> on_cpu;  // communication
   for (std::size_t at = 0; coverage_.work.empty() && at < placement.stretches.size(); ++at) {
     const Stretch& stretch = placement.stretches[at];
     if (stretch.communicates && events_.threads[stretch.thread].is_caller) {
-      spans[kCommunicating].push_back(stretch.span);
+      on_cpu.push_back(stretch.span);
     }
   }
-  for (std::size_t at = 0; at < spans.size(); ++at) {
-    if (at > 0) {
-      const auto& before = activities_.at(at - 1).list();
-      spans.at(at).insert(spans.at(at).end(), before.begin(), before.end());
+  activities_ = {
+      spans_of(coverage_, [](const Work& work) { return !work.is_copy && !communicates(work); }),
+      on_cpu.empty() ? spans_of(coverage_, communicates) : Spans(std::move(on_cpu)),
+      spans_of(coverage_, [](const Work& work) { return work.is_copy; }), data_waits_};
+  for (std::size_t later = 1; later < activities_.size(); ++later) {
+    for (std::size_t earlier = 0; earlier < later; ++earlier) {
+      activities_.at(later) = activities_.at(later).without(activities_.at(earlier));
     }
-    activities_.at(at) = Spans(std::move(spans.at(at)));
   }
 }
 
@@ -86,8 +92,7 @@ std::array<Time, 5> Stopwatch::split(const Spans& wall) const {
   std::array<Time, 5> parts{};
   Time covered = 0;
   for (std::size_t at = 0; at < activities_.size(); ++at) {
-    parts.at(at) = wall.overlap(activities_.at(at)) - covered;
-    covered += parts.at(at);
+    covered += parts.at(at) = wall.overlap(activities_.at(at));
   }
   (coverage_.work.empty() ? parts.front() : parts.back()) = wall.length() - covered;
   return parts;
@@ -128,7 +133,8 @@ void Stopwatch::find_step_spans() {
   }
   // `steps()` waits for data just before the step.
   for (const Range& range : coverage_.ranges) {
-    if (range.part == kNone || range.part == coverage_.outside || !is_loop_data(range, events_.strings)) {
+    if (range.part == kNone || range.part == coverage_.outside ||
+        !is_loop_data(range, events_.strings)) {
       continue;
     }
     CoveredPart wait = coverage_.parts[range.part];
@@ -143,9 +149,8 @@ void Stopwatch::find_step_spans() {
       periods.push_back({{{work.launch.time, work.launch.time}, kNone, kNone, kNone}, work.end});
     }
   }
-  std::sort(periods.begin(), periods.end(), [](const Period& a, const Period& b) {
-    return a.part.span.start < b.part.span.start;
-  });
+  std::sort(periods.begin(), periods.end(),
+            [](const Period& a, const Period& b) { return a.part.span.start < b.part.span.start; });
 
   struct ThreadState {
     std::vector<const Period*> open;  // a loop may hold another
@@ -177,6 +182,7 @@ void Stopwatch::find_gaps() {
     work.push_back(&each);
   }
   sort_unless_sorted(work, [](const Work* a, const Work* b) { return a->start < b->start; });
+  gaps_.reserve(work.size() + 1);
   Time busy_until = everything_.start;
   for (const Work* next : work) {
     if (next->start > busy_until) {
@@ -193,7 +199,8 @@ void Stopwatch::find_gaps() {
 
 Timing Stopwatch::measure(Index kind) const {
   Timing timing;
-  const bool is_outside = coverage_.outside != kNone && kind == coverage_.kind_of(coverage_.outside);
+  const bool is_outside =
+      coverage_.outside != kNone && kind == coverage_.kind_of(coverage_.outside);
   std::vector<Span> chosen;
   std::unordered_map<Index, std::size_t> places;
   for (const CoveredPart& part : spans_) {
@@ -228,8 +235,8 @@ Timing Stopwatch::measure(Index kind) const {
   }
   for (const auto& [id, device] : devices_) {
     const Time busy = watched.overlap(device.busy);
-    timing.devices.push_back({id, busy, busy - watched.overlap(device.computing), device.streams,
-                              busy - watched.overlap(device.not_communicating)});
+    timing.devices.push_back({id, busy, watched.overlap(device.only_copying), device.streams,
+                              watched.overlap(device.only_communicating)});
   }
   return timing;
 }

@@ -46,8 +46,8 @@ class Stopwatch {
  private:
   struct Device {
     Spans busy;
-    Spans computing;
-    Spans not_communicating;
+    Spans only_copying;
+    Spans only_communicating;
     std::size_t streams;
   };
   struct Gap {
@@ -57,6 +57,7 @@ class Stopwatch {
 
   void find_step_spans();
   void find_gaps();
+  void find_devices();
   void find_activities(const Placement& placement);
   [[nodiscard]] std::array<Time, 5> split(const Spans& wall) const;
 
@@ -66,7 +67,7 @@ class Stopwatch {
   Span working_{kLatest, kEarliest};
   Span everything_{kLatest, kEarliest};
   Spans data_waits_;
-  std::array<Spans, 4> activities_;  // each of Timing::split, with those before it
+  std::array<Spans, 4> activities_;  // the first four parts of Timing::split
   std::vector<Gap> gaps_;
   std::map<std::int64_t, Device> devices_;
 };

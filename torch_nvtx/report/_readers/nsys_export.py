@@ -5,16 +5,17 @@ import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
+from queue import SimpleQueue
 
 from ..._errors import Error
 from .._events import NsysExport
 from .._text import without_folders
 from .source import MAX_EVENTS, FileContents
 
-_BATCH = 50_000  # rows
+_BATCH = 20_000  # rows
 _THREADS = 3
 _NVTX = "NVTX_EVENTS"
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
@@ -31,17 +32,19 @@ class _Part:
     numbers: str
     text: str = ""
     where: str = "1"
+    is_small: bool = False  # and must come in one batch
 
 
-_EVENT = "eventType start end globalTid {domainId} {category} {uint64Value} {textId}"
+# Whether it is a mark is NULL for most, which SQLite joins fastest.
+_EVENT = "nullif(eventType=34,0) start end globalTid {domainId} {category} {uint64Value} {textId}"
+_NAME = _EVENT.replace("eventType=34", "eventType=75")
 _WORK = "globalPid correlationId start end {deviceId} {streamId} {graphNodeId}"
 _NODE = "globalTid start graphNodeId {originalGraphNodeId}"
 # In the order that csrc/report/readers/nsys_export.h asks for.
 _PARTS = (
     _Part(NsysExport.add_strings, "StringIds", "id", "value"),
     _Part(NsysExport.add_thread_names, "ThreadNames", "globalTid nameId"),
-    _Part(NsysExport.add_domains, _NVTX, _EVENT, "{text}", "eventType = 75"),
-    _Part(NsysExport.add_categories, _NVTX, _EVENT, "{text}", "eventType = 33"),
+    _Part(NsysExport.add_names, _NVTX, _NAME, "{text}", "eventType IN (33, 75)", is_small=True),
     _Part(NsysExport.add_nvtx_events, _NVTX, _EVENT, "{text}", "eventType IN (34, 59, 60)"),
     _Part(NsysExport.add_calls, f"{_CUPTI}RUNTIME", "globalTid correlationId start {end} {nameId}"),
     _Part(NsysExport.add_graph_nodes, "CUDA_GRAPH_NODE_EVENTS", _NODE),
@@ -63,15 +66,19 @@ class _Optional(dict[str, str]):
 
 def _connect(path: Path) -> closing[sqlite3.Connection]:
     # As immutable, SQLite takes no lock and writes no journal beside the file.
-    database = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)
+    address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
+    database = sqlite3.connect(address, uri=True, check_same_thread=False)
     database.text_factory = bytes  # texts may not be UTF-8
     return closing(database)
 
 
-def _fetch(path: Path, query: str) -> tuple[bytes | None, ...]:
-    with _connect(path) as database:
+def _fetch(free: SimpleQueue[sqlite3.Connection], query: str) -> tuple[bytes | None, ...]:
+    database = free.get()
+    try:
         row: tuple[bytes | None, ...] = database.execute(query).fetchone()
-    return row
+        return row
+    finally:
+        free.put(database)
 
 
 class _Export:
@@ -113,19 +120,24 @@ class _Export:
             joined = [f"group_concat(ifnull({number}, ''))" for number in numbers]
             joined += [f"CAST(group_concat({part.text}, '') AS BLOB)"] * bool(part.text)
             query = f"{self._query(part.table, ', '.join(joined))} WHERE {part.where}"
-            for first in range(0, self._sizes[part.table] + 1, _BATCH):
-                yield part, f"{query} AND rowid BETWEEN {first} AND {first + _BATCH - 1}"
+            size = MAX_EVENTS + 1 if part.is_small else _BATCH
+            for first in range(0, self._sizes[part.table] + 1, size):
+                yield part, f"{query} AND rowid BETWEEN {first} AND {first + size - 1}"
 
     def read(self) -> None:
         self._read_warnings()
         self._read_device()
         end = self._number("ANALYSIS_DETAILS", "max({duration})")
         reader, batches = self._contents.profile.read_nsys_export(end), list(self._batches())
-        with ThreadPoolExecutor(_THREADS) as pool:
+        with ExitStack() as stack:
+            free: SimpleQueue[sqlite3.Connection] = SimpleQueue()
+            for _ in range(_THREADS):
+                free.put(stack.enter_context(_connect(self._path)))
+            pool = stack.enter_context(ThreadPoolExecutor(_THREADS))
             ahead: deque[Future[tuple[bytes | None, ...]]] = deque()
             for done, (part, _) in enumerate(batches):
                 wanted = batches[done + len(ahead) : done + 2 * _THREADS]
-                ahead += (pool.submit(_fetch, self._path, query) for _, query in wanted)
+                ahead += (pool.submit(_fetch, free, query) for _, query in wanted)
                 if any(columns := ahead.popleft().result()):
                     part.take(reader, [column or b"" for column in columns])
                 self._contents.advance(done / len(batches))

@@ -107,9 +107,9 @@ class Batch:
     def _blaming(self) -> files.Blame:
         return files.blaming(", ".join(map(str, self._paths.values())))
 
-    def events(self, key: RankKey, calls: bool = False) -> RankEvents:
+    def events(self, key: RankKey, for_export: bool = False) -> RankEvents:
         with self._blaming():
-            return self._place(key)(whole=self._options.whole, calls=calls)
+            return self._place(key)(whole=self._options.whole, for_export=for_export)
 
     def _place(self, key: RankKey) -> Callable[..., RankEvents]:
         indices = [self._members[each].index for each in key]

@@ -68,7 +68,8 @@ class Sums:
 
     def cells(self, groups: Sequence[Group], known: Collection[Need]) -> list[Cell]:
         columns: dict[str, Sequence[Any]] = {"share": [0.0] * len(groups)}
-        for key, metric in METRICS.items():
+        # Sums of the same values follow each other, which spares working those out again.
+        for key, metric in sorted(METRICS.items(), key=lambda entry: repr(entry[1].sum)):
             if metric.sum is not None and (metric.needs is None or metric.needs in known):
                 columns[key] = self._metric(metric, metric.sum, groups)
         if "gpu" in known:
