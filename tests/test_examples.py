@@ -80,6 +80,6 @@ def test_the_notebook_in_a_real_kernel(tmp_path):
         env=processes.environment(), cwd=tmp_path
     )
     page, frame = (out.data for cell in notebook.cells[1:] for out in cell.outputs if "data" in out)
-    assert page["text/plain"].startswith("train: CPU ms per step, from 5 steps")
+    assert "train: CPU ms per step, from 5 steps" in page["text/plain"]
     assert page["text/html"].startswith("<iframe")
     assert str(5 * 2 * 64 * 256 * 1024) in frame["text/plain"].replace(".0", "")

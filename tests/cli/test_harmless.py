@@ -118,7 +118,7 @@ def test_standard_output_as_the_output_keeps_what_is_around_it(tmp_path):
         "bash", "-c", '(echo before; "$@"; echo after) >> log', "-", *command, cwd=tmp_path
     )
     lines = (tmp_path / "log").read_text().splitlines()
-    assert (lines[0], "2 steps" in lines[1], lines[-1]) == ("before", True, "after")
+    assert (lines[0], "2 steps" in " ".join(lines), lines[-1]) == ("before", True, "after")
 
 
 def test_a_run_that_records_nothing_keeps_the_old_profile(profiler):

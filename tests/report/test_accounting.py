@@ -33,7 +33,7 @@ def test_the_first_line_divides_the_wall_time(export, read):
     assert rank.outside_steps_ns == pytest.approx(500 * MS, abs=2000)
     assert " ".join(str(read()).split()).startswith(
         "A step takes 100.00 ms: 30.00 computing, 8.00 communicating, 2.00 copying, 40.00 waiting "
-        "for data, 20.00 idle. Between the steps, 500.00 ms in all are in none."
+        "for data, 20.00 idle. Another 500.00 ms in all lie between steps."
     )
 
 

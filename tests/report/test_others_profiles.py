@@ -211,3 +211,16 @@ def test_another_makers_kernels_find_their_rows(tmp_path, category):
     path = saved(bare_steps([0]), tmp_path / "t.json")
     path.write_text(path.read_text().replace("cuda_runtime", category))
     assert named(report.read(path), "step").split.backward_ns == 20_000
+
+
+def test_a_range_that_the_profilers_end_cut_off_does_not_split_the_model(tmp_path):
+    trace = TorchTrace()
+    for number in range(3):
+        with trace.step(number):
+            start = trace.now = trace.now + 3
+            with trace.module("Net_0"):
+                trace.operator(number, 50)
+        trace.add(
+            "user_annotation", "iteration", start, trace.now + 2 - start, {"finished": number < 2}
+        )
+    assert named(report.read(saved(trace, tmp_path / "t.json")), "Net_0").forward.calls == 3

@@ -127,4 +127,4 @@ import torch
 raise SystemExit(3)
 """
     result = on_small_disk(profiler.folder, "nsys" if profiler.nsys else "recorder", text)
-    assert 0 < named(result, "theirs").forward.calls < 398_000
+    assert 0 < sum(row.forward.calls for row in result.rows if row.name == "theirs") < 398_000

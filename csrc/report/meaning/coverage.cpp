@@ -245,12 +245,15 @@ class CoverageChooser {
           crossing_names_.count(range.name) > 0) {
         const CoveredPart& part = coverage_.parts[range.part];
         Presence& presence = found[{range.name, part.kind}];
-        const bool fills = 2 * (range.end - range.start) > part.span.end - part.span.start;
-        if (fills || !range.is_continued) {  // and is not just the tail of the step before
-          presence.steps.insert(part.step);
-        }
-        presence.fills_a_step |= fills;
+        presence.steps.insert(part.step);
+        presence.fills_a_step |= 2 * (range.end - range.start) > part.span.end - part.span.start;
         presence.has_a_call |= !range.is_continued;
+      }
+    }
+    // A step in which the range never closed has only the tail of the one before.
+    for (const auto& [name, part] : unclosed_in_steps_) {
+      if (const auto entry = found.find({name, coverage_.kind_of(part)}); entry != found.end()) {
+        entry->second.steps.erase(coverage_.step_of(part));
       }
     }
     const auto is_dropped = [&](const Range& range) {
@@ -276,6 +279,9 @@ class CoverageChooser {
       if (!range.closed) {
         // The ranges that were open as the window closed are no fault of the script's.
         left_out.unclosed_ranges += range.role == Role::kStep || has_window_ ? 0 : 1;
+        if (const auto* step = map_for(process, range.thread).around(range.start)) {
+          unclosed_in_steps_.emplace_back(range.name, step->part);
+        }
       } else if (span.start > span.end) {
         ++left_out.ranges_outside_window;
       } else if (range.role != Role::kStep) {
@@ -402,6 +408,7 @@ class CoverageChooser {
   // For the first range of each part: the part, and whether its step has an earlier one.
   std::unordered_map<const Range*, std::pair<Index, bool>> parts_by_range_;
   std::unordered_set<Index> crossing_names_;
+  std::vector<std::pair<Index, Index>> unclosed_in_steps_;  // the name and the part of each
   Coverage coverage_;
 };
 

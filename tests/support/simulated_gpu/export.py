@@ -13,7 +13,8 @@ _LAST_COLUMN = {"KERNEL": "demangledName", "MEMCPY": "copyKind", "MEMSET": "valu
 
 def add_gpu_tables(path, traces_nodes):
     """With `traces_nodes`, a replayed graph has a row for each kernel, and else one for all."""
-    tables, launches, replays = defaultdict(list), {}, {}
+    tables, launches, replays, free_at = defaultdict(list), {}, {}, {}
+    names = {"cudaStreamSynchronize": _WAIT, "cudaLaunchKernel": _LAUNCH}
     for mark in recording.from_nsys(path).marks("simulated GPU"):
         process, thread = mark.details["globalTid"] >> 24 << 24, mark.details["globalTid"]
         what, *fields = mark.name.split("\t")
@@ -31,16 +32,16 @@ def add_gpu_tables(path, traces_nodes):
         call = {"start": mark.start, "globalTid": thread, "correlationId": launch}
         call |= {"end": mark.start, "nameId": _LAUNCH}
         launches.setdefault((process, launch), call)
-        row = {
-            "start": mark.start + delay,
-            "end": mark.start + delay + length,
-            "globalPid": process,
-        }
+        # The mark's time is a moment after the one that the delay counts from.
+        start = max(mark.start + delay, free_at.get((process, stream), 0))
+        free_at[process, stream] = start + length
+        row = {"start": start, "end": start + length, "globalPid": process}
         row |= {"correlationId": launch, "deviceId": device, "streamId": stream}
         if node and not traces_nodes:
             replays.setdefault((process, launch), row)["end"] = row["end"]
         else:
-            last = {_LAST_COLUMN[table]: name if table == "KERNEL" else int(name)}
+            value = names.setdefault(name, _WAIT + len(names)) if table == "KERNEL" else int(name)
+            last = {_LAST_COLUMN[table]: value}
             tables[_ACTIVITY + table].append(row | {"graphNodeId": node or None} | last)
     tables[_ACTIVITY + "RUNTIME"] = list(launches.values())
     tables[_ACTIVITY + "GRAPH_TRACE"] = list(replays.values())
@@ -48,8 +49,7 @@ def add_gpu_tables(path, traces_nodes):
         tables.pop("CUDA_GRAPH_NODE_EVENTS", None)
 
     with closing(sqlite3.connect(path)) as database, database:
-        names = (_WAIT, "cudaStreamSynchronize"), (_LAUNCH, "cudaLaunchKernel")
-        database.executemany("INSERT INTO StringIds VALUES (?, ?)", names)
+        database.executemany("INSERT INTO StringIds (value, id) VALUES (?, ?)", names.items())
         for table, rows in tables.items():
             if rows:
                 database.execute(f"CREATE TABLE {table} ({', '.join(rows[0])})")

@@ -50,7 +50,8 @@ class _Job:
         least = max(_MOST * total, share * self.rank.wall_ns)
         while below := [row for row in self.rows if row.parent == (found and found.id)]:
             largest = max(below, key=lambda row: amounts[row.id])
-            if amounts[largest.id] <= least:
+            is_same = found is not None and found.role == largest.role == "optimizer"
+            if amounts[largest.id] <= least or is_same:  # torch's own label says nothing more
                 break
             found, total = largest, amounts[largest.id]
         return found, total

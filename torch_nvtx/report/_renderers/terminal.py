@@ -50,8 +50,8 @@ def _wall_time(report: Report, rank: Rank) -> str:
         text += ": " + ", ".join(f"{milliseconds(rank._per_step(t))} {title}" for title, t in parts)
     elif parts:
         text += f", all {parts[0][0]}"
-    if (outside := rank.outside_steps_ns or 0) > rank.wall_ns / 1000:
-        text += f". Between the steps, {duration(outside)} in all are in none"
+    if (outside := rank.outside_steps_ns or 0) > rank.wall_ns / 50:
+        text += f". Another {duration(outside)} in all lie between steps"
     return f"{text}."
 
 
