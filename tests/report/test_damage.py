@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support import stream_programs
 from support.reports import named, noted, times
 from support.torch_traces import trained
 from torch_nvtx import report
@@ -121,3 +122,16 @@ def test_a_trace_that_is_cut_anywhere_is_refused(read):
     for length in [*range(100, len(text), 37), *range(len(text) - 40, len(text))]:
         with pytest.raises(report.Error, match="cut short"):
             read(text[:length])
+
+
+@pytest.mark.parametrize("error", [-150_000, 0, 800_000])
+def test_a_gpu_clock_that_is_off_is_set_right(tmp_path, error):
+    path, layers = tmp_path / "trace.json", {"Net_0": [("launch", 8000), ("sync_stream",)]}
+    stream_programs.run(path, layers)
+    right, trace = report.read(path), json.loads(path.read_text())
+    for event in trace["traceEvents"]:
+        event["ts"] += 200_000 + error * (event["cat"] == "kernel")
+    path.write_text(json.dumps(trace))
+    result = report.read(path)
+    assert result.ranks[0].step_ns == pytest.approx(right.ranks[0].step_ns, rel=0.001)
+    assert bool(noted(result, "the GPU's clock was")) == bool(error)

@@ -15,7 +15,7 @@ def _state_users_counts() -> None:
     """The report may be made in another process, which does not know the script's formulas."""
     costs = sys.modules.get("torch_nvtx.report._costs.operators")
     for signature in session.autograd.take_custom_signatures() if session.autograd else ():
-        flops = costs and costs.count_by_users_formula(signature, costs.users_formulas)
+        flops = costs.count_by_users_formula(signature, costs.users_formulas) if costs else None
         if flops is not None:
             metadata.state(facts.flops(signature, flops))
 

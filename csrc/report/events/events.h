@@ -98,6 +98,7 @@ struct Pairing {
 struct Launch {
   Time time = 0;  // kEarliest if it came before the recording
   Index thread = kNone;
+  Index call = kNone;  // in its process
 };
 
 // One whose work is missing from the profile, or had an impossible time.
@@ -112,6 +113,17 @@ struct Call {
   std::int64_t correlation;  // shared with the work that it launched; 0 if there is none
   Index thread;
   Index name;
+};
+
+// What a call has to do with a stream, where the profiler says so.
+struct StreamUse {
+  enum Kind : std::uint8_t { kRecordsEvent, kStreamWaits, kWaitsForEvent, kWaitsForStream };
+
+  Kind kind;
+  std::int64_t correlation;
+  std::int64_t device;
+  std::int64_t stream;
+  std::int64_t event;
 };
 
 enum class KernelClass : std::uint8_t {
@@ -189,6 +201,7 @@ struct Process {
   bool is_our_recording = false;  // by torch.profiler, which then holds more than nsys would
   std::vector<std::string> facts;
   std::vector<Call> calls;
+  std::vector<StreamUse> stream_uses;
   std::vector<Work> work;
   Details details;
   std::vector<Capture> captures;
@@ -197,6 +210,7 @@ struct Process {
   std::unordered_map<std::int64_t, Index> domains;
 
   // The rest is meaning.
+  Time clock_error = 0;  // the greatest that was taken out of a device's times
   bool is_annotated_by_us = false;
   StepSource step_source = StepSource::kNowhere;
   Index round_name = kNone;  // of the range whose rounds are the steps

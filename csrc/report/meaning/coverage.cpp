@@ -128,6 +128,7 @@ class CoverageChooser {
   void add_steps(Index process) {
     const ProcessSteps steps = read_steps(events_.processes[process], events_.strings, window_,
                                           has_window_, choices_.whole);
+    const bool is_later = !coverage_.steps.empty();
     coverage_.left_out.damaged_steps += steps.damaged;
     coverage_.left_out.incomplete_steps += steps.incomplete;
     coverage_.left_out.compiling_steps += steps.compiling;
@@ -149,7 +150,12 @@ class CoverageChooser {
         }
         parts_by_range_[part.range] = {index, &part != step.parts.data()};
       }
-      coverage_.steps.push_back({step.parts.front().range->number.value_or(number), kind->second});
+      // The rounds of a later window count on.
+      const bool counts_on =
+          is_later && events_.processes[process].step_source == StepSource::kRounds;
+      const auto own_number = step.parts.front().range->number.value_or(number);
+      coverage_.steps.push_back(
+          {counts_on ? coverage_.steps.back().number + 1 : own_number, kind->second});
     }
     // With no complete step, what an incomplete one holds is all there is to show.
     for (const auto& [span, thread] : steps.left_out) {
@@ -383,7 +389,8 @@ class CoverageChooser {
 
   void add_work(Index process) {
     for (const Work& work : events_.processes[process].work) {
-      const auto [time, thread] = work.launch;
+      const Time time = work.launch.time;
+      const Index thread = work.launch.thread;
       const StepMap& map = map_for(process, thread);
       const bool is_of_earlier_step = time == kEarliest && !coverage_.steps.empty() &&
                                       !choices_.whole && coverage_.outside == kNone;

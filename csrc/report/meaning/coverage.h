@@ -55,6 +55,12 @@ struct Coverage {
   Index outside = kNone;
   LeftOut left_out;
 
+  // Whether the step is not over until this work is.
+  [[nodiscard]] bool counts_for_its_step(const Work& each) const {
+    return each.part != kNone && each.part != outside && each.launch.thread != kNone &&
+           each.launch.time <= parts[each.part].span.end;
+  }
+
   // With no steps, all is in one step of one kind.
   [[nodiscard]] Index kind_of(Index part) const { return part != kNone ? parts[part].kind : 0; }
   [[nodiscard]] Index step_of(Index part) const { return part != kNone ? parts[part].step : 0; }

@@ -38,6 +38,15 @@ Spans find_activity(const Process& process, const std::vector<Span>& steps,
   return Spans(std::move(spans));
 }
 
+Span longest_gap(const Spans& activity, const Spans& steps, Span span) {
+  Span longest{0, 0};
+  for (const Span gap : activity.gaps_in(span)) {
+    const bool is_longer = gap.end - gap.start > longest.end - longest.start;
+    longest = is_longer && steps.overlap(gap) == gap.end - gap.start ? gap : longest;
+  }
+  return longest;
+}
+
 }  // namespace
 
 void find_unnamed_data_waits(Events& events, const Names& names, Process& process) {
@@ -65,7 +74,8 @@ void find_unnamed_data_waits(Events& events, const Names& names, Process& proces
   std::vector<Range> waits;
   Time previous = *edges.begin() - 1;  // launch
   for (const Work& work : process.work) {
-    const auto [time, launcher] = work.launch;
+    const Time time = work.launch.time;
+    const Index launcher = work.launch.thread;
     if (launcher == kNone || (launcher != thread && !events.threads[launcher].is_autograd)) {
       continue;
     }
@@ -74,11 +84,7 @@ void find_unnamed_data_waits(Events& events, const Names& names, Process& proces
     if (edge == edges.end() || *edge > time || !names.of(work).has(Trait::kToDevice)) {
       continue;
     }
-    Span longest{0, 0};
-    for (const Span gap : activity.gaps_in({since, time})) {
-      const bool is_longer = gap.end - gap.start > longest.end - longest.start;
-      longest = is_longer && in_steps.overlap(gap) == gap.end - gap.start ? gap : longest;
-    }
+    const Span longest = longest_gap(activity, in_steps, {since, time});
     if (longest.end - longest.start >= kShortestWait) {
       Range& wait = waits.emplace_back();
       wait.start = longest.start + 1;

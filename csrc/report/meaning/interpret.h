@@ -20,6 +20,9 @@ void interpret(Events& events, const Names& names, Process& process, const StepP
 // work.cpp: joins work to its launch, gives it a class, and takes out what cannot be believed.
 void interpret_work(Events& events, const Names& names, Process& process);
 
+// clocks.cpp: moves the work of a device whose clock is off. It must be in the order of launch.
+void align_clocks(const Names& names, Process& process);
+
 // roles.cpp: sets the roles of the ranges, which are sorted.
 void find_roles(Events& events, const Names& names, Process& process);
 

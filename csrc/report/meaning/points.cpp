@@ -41,11 +41,6 @@ void add_operations(const Events& events, const Process& process, std::vector<Po
     if (cost.status == Cost::kFree || process.capturing.contains(operation.start)) {
       continue;
     }
-    if (cost.status == Cost::kRecomputeFollows) {
-      points.push_back(
-          {operation.start, thread, Point::kOperation, operation.end, 0, &cost, cost.status});
-      continue;
-    }
     const bool is_outermost = operation.end > outermost_until;
     outermost_until = std::max(outermost_until, operation.end);
     if (is_outermost && !operation.has_byte_marks) {

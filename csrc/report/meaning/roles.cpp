@@ -81,8 +81,9 @@ void read_torchs_labels(Events& events, const Names& names, Process& process) {
   }
 }
 
-// When a loop ends, its profiler's last step holds only what came after the loop.
-void judge_last_profiler_step(Process& process) {
+// When a loop ends, its profiler's last step holds only what came after the loop. And a step that
+// is an hour away from the others has a wrong time.
+void judge_profiler_steps(Process& process) {
   std::vector<Range*> steps;
   for (Range& range : process.ranges) {
     if (range.role == Role::kStep && process.step_source == StepSource::kProfiler) {
@@ -97,6 +98,9 @@ void judge_last_profiler_step(Process& process) {
   };
   if (steps.size() > 1 && 2 * size_of(steps.back()) < size_of(steps[steps.size() - 2])) {
     steps.back()->closed = false;
+  }
+  if (steps.size() > 1 && steps[1]->start - steps[0]->end > 3600 * kSecond) {
+    steps[0]->closed = false;
   }
 }
 
@@ -164,7 +168,7 @@ void find_roles(Events& events, const Names& names, Process& process) {
   drop_what_ours_replace(events, names, process);
   read_torchs_labels(events, names, process);
   sort_unless_sorted(process.marks, [](const Mark& a, const Mark& b) { return a.time < b.time; });
-  judge_last_profiler_step(process);
+  judge_profiler_steps(process);
   apply_pairings(process);
   find_nodes(events, names, process);
 }

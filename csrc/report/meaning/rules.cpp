@@ -51,7 +51,11 @@ constexpr std::array kRules{
          "bucketize jagged "
          "dali::kernels cudacodegen nvfuser ^fused_ triu_tril clamp memset"},
     Rule{S::kKernel, T::kUsesTf32, "tf32 tfloat32 xf32 tensorop s1688 nvjet_sss _s_mx_"},
+    Rule{S::kKernel, T::kUsesOtherType,
+         "f16 fp16 half h1688 h884 e4m3 e5m2 e2m1 fp8 _s8 _i8 int8 float16 _f64 d884"},
     Rule{S::kKernel, T::kUsesFloat32, "sgemm scudnn f32f32_f32f32 _float_engine _sb_"},
+    Rule{S::kKernel, T::kAttendsInFloat32,
+         "fmha_cutlassf_f32 fmha_cutlassb_f32 attentionkernel<float"},
     Rule{S::kKernel, T::kTemplate, "^triton_tem"},
 
     Rule{S::kCopy, T::kMemset, "memset"},
@@ -62,6 +66,9 @@ constexpr std::array kRules{
     Rule{S::kCall, T::kLaunches, "launchkernel launchcooperativekernel kernellaunch graphlaunch"},
     Rule{S::kCall, T::kLaunchesGraph, "graphlaunch"},
     Rule{S::kCall, T::kSynchronizes, "synchronize queuefinish eventwait$"},
+    Rule{S::kCall, T::kSynchronizesDevice, "devicesynchronize ctxsynchronize threadsynchronize"},
+    Rule{S::kCall, T::kSynchronizesEvent, "eventsynchronize eventwait$"},
+    Rule{S::kCall, T::kMakesStreamWait, "streamwaitevent"},
     Rule{S::kCall, T::kCopies, "memcpy"},
     Rule{S::kCall, T::kIsAsync, "async enqueue"},
     Rule{S::kCall, T::kBeginsCapture, "begincapture"},
@@ -183,6 +190,22 @@ Traits Names::of(Subject subject, Index name) const {
     traits = traits_of(subject, (*strings_)[name]);
   }
   return *traits;
+}
+
+// A name that says "tensor cores" and no type is of float32 only if it has no other type either.
+Precision Names::precision_of(const Work& work) const {
+  const Traits traits = of(work);
+  if (work.kernel_class == KernelClass::kAttention) {
+    return traits.has(Trait::kAttendsInFloat32) ? Precision::kFloat32Attention
+                                                : Precision::kAnyOther;
+  }
+  if (work.kernel_class > KernelClass::kConvolution || traits.has(Trait::kUsesOtherType)) {
+    return Precision::kAnyOther;
+  }
+  if (traits.has(Trait::kUsesTf32)) {
+    return Precision::kTf32;
+  }
+  return traits.has(Trait::kUsesFloat32) ? Precision::kFloat32 : Precision::kAnyOther;
 }
 
 }  // namespace torch_nvtx::report

@@ -32,6 +32,8 @@ enum class Trait : std::uint8_t {
   // Also of a kernel.
   kUsesTf32,
   kUsesFloat32,
+  kUsesOtherType,
+  kAttendsInFloat32,
   kTemplate,
   // Of a copy.
   kMemset,
@@ -42,6 +44,9 @@ enum class Trait : std::uint8_t {
   kLaunches,
   kLaunchesGraph,
   kSynchronizes,
+  kSynchronizesDevice,
+  kSynchronizesEvent,
+  kMakesStreamWait,
   kCopies,
   kIsAsync,
   kBeginsCapture,
@@ -81,6 +86,9 @@ Traits traits_of(Subject subject, std::string_view name);
 // The texts, in lower case, that give a name this trait.
 std::vector<std::string> patterns_of(Trait trait);
 
+// Of a kernel that would be faster in half precision.
+enum class Precision : std::uint8_t { kFloat32, kTf32, kFloat32Attention, kAnyOther };
+
 // Applies the rules once to each name.
 class Names {
  public:
@@ -91,6 +99,7 @@ class Names {
     return of(work.is_copy ? Subject::kCopy : Subject::kKernel, work.name);
   }
   Traits of(const Call& call) const { return of(Subject::kCall, call.name); }
+  Precision precision_of(const Work& work) const;
 
  private:
   const Strings* strings_;

@@ -55,6 +55,7 @@ class Reader {
       for (const Candidate& candidate : candidates) {
         take(candidate, thread);
       }
+      leave_out_missing(ranges, thread);
       if (!has_window && process_.step_source == StepSource::kOurRanges) {
         leave_out_head(ranges.front(), thread);
       }
@@ -195,6 +196,18 @@ class Reader {
       const Span span = has_its_wait ? with_wait(range) : window_.clip({range.start, range.end});
       leave_out(span, thread, step == &last && candidate.verdict == Verdict::kIncomplete);
       result_.incomplete += is_interrupted ? 1 : 0;
+    }
+  }
+
+  // torch.profiler's steps follow each other, so a gap in their numbers is one that is damaged.
+  void leave_out_missing(const std::vector<StepRange>& ranges, Index thread) {
+    for (std::size_t at = 1; at < ranges.size(); ++at) {
+      const Range& before = *ranges[at - 1].range;
+      const Range& after = *ranges[at].range;
+      if (process_.step_source == StepSource::kProfiler &&
+          after.number > before.number.value_or(0) + 1) {
+        leave_out({before.end + 1, after.start - 1}, thread, true);
+      }
     }
   }
 

@@ -302,7 +302,8 @@ class Sweep {
   }
 
   void launch(Work& work) {
-    const auto [time, thread] = work.launch;
+    const Time time = work.launch.time;
+    const Index thread = work.launch.thread;
     Around& around = ranges_around(thread, time);
     if (thread != kNone) {
       if (threads_[thread].communicating_until >= time) {

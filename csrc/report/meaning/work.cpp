@@ -1,6 +1,7 @@
 // Joins GPU work to its launch, gives it a class, and takes out what cannot be believed.
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -74,7 +75,7 @@ std::vector<bool> join_to_launches(Process& process) {
                                        std::pair(work.correlation, Index{0}));
     for (; found != by_id.end() && found->first == work.correlation; ++found) {
       const Call& call = process.calls[found->second];
-      work.launch = {call.start, call.thread};
+      work.launch = {call.start, call.thread, found->second};
       has_work[found->second] = true;
     }
   }
@@ -176,8 +177,14 @@ void interpret_work(Events& events, const Names& names, Process& process) {
     work.kernel_class = traits.kernel_class;
     work.name = work.is_copy ? events.strings.intern(name_of_copy(traits)) : work.name;
   }
-  sort_unless_sorted(process.work,
-                     [](const Work& a, const Work& b) { return a.launch.time < b.launch.time; });
+  const auto by_launch = [](const Work& a, const Work& b) {
+    return std::tie(a.launch.time, a.start) < std::tie(b.launch.time, b.start);
+  };
+  sort_unless_sorted(process.work, by_launch);
+  align_clocks(names, process);
+  if (process.clock_error != 0) {
+    sort_unless_sorted(process.work, by_launch);
+  }
   sort_unless_sorted(process.lost_launches,
                      [](const LostLaunch& a, const LostLaunch& b) { return a.time < b.time; });
   name_groups(process);

@@ -141,6 +141,20 @@ void NsysExport::add_graph_nodes(const Batch& batch) {
   });
 }
 
+void NsysExport::add_stream_uses(const Batch& batch) {
+  constexpr std::array kKinds{StreamUse::kRecordsEvent, StreamUse::kWaitsForEvent,
+                              StreamUse::kStreamWaits, StreamUse::kWaitsForStream};
+  for_each_row<6>(batch, [&](const auto& row) {
+    const auto& [process, correlation, device, stream, event, type] = row;
+    if (type && as_id(type) < kKinds.size()) {
+      events_->process_at(as_id(process))
+          .stream_uses.push_back({kKinds.at(as_id(type)), correlation.value_or(0),
+                                  device.value_or(0), stream.value_or(kUnknownStream),
+                                  event.value_or(0)});
+    }
+  });
+}
+
 template <typename NameOf>
 void NsysExport::add_work(const Batch& batch, bool is_copy, NameOf name_of) {
   for_each_row<8>(batch, [&](const auto& row) {

@@ -28,6 +28,8 @@ class NsysExport {
   void add_nvtx_events(const Batch& batch);  // with the flag, marks
   void add_calls(const Batch& batch);        // thread, correlation, start, end, name's id
   void add_graph_nodes(const Batch& batch);  // thread, time, node, original node
+  // process, correlation, device, stream, event, and CUPTI's type of wait or 0 for a record
+  void add_stream_uses(const Batch& batch);
   // These four: process, correlation, start, end, device, stream, graph node, and what it is
   void add_kernels(const Batch& batch);  // its name's id
   void add_copies(const Batch& batch);   // CUPTI's kind of copy

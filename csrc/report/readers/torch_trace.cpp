@@ -76,6 +76,8 @@ class TorchTrace final : public TraceReader {
       add_call(event);
     } else if (is_kernel(category) || is_copy(category)) {
       add_work(event, is_copy(category));
+    } else if (category == "cuda_sync") {
+      add_stream_use(event);
     } else if (category != "Trace") {
       return;
     }
@@ -245,6 +247,25 @@ class TorchTrace final : public TraceReader {
     events_->add_call(thread_of(event), event.object("args").whole("correlation").value_or(0),
                       {start, start + event.microseconds_if_possible("dur").value_or(0)},
                       events_->strings.intern(event.text("name")));
+  }
+
+  // Kineto names the call that recorded the event, whose id then stands for the event.
+  void add_stream_use(const JsonObject& event) {
+    const JsonObject arguments = event.object("args");
+    const auto number = [&arguments](const char* key) { return arguments.whole(key).value_or(-1); };
+    const std::int64_t recording = number("wait_on_cuda_event_record_corr_id");
+    const auto add = [&](StreamUse::Kind kind, std::int64_t call, std::int64_t stream) {
+      events_->process_at(rank_of(event).process)
+          .stream_uses.push_back({kind, call, number("device"), stream, recording});
+    };
+    const std::string_view kind = arguments.text_or_empty("cuda_sync_kind");
+    if (kind == "Stream Sync") {
+      add(StreamUse::kWaitsForStream, number("correlation"), number("stream"));
+    } else if (recording > 0 && number("wait_on_stream") >= 0) {
+      add(StreamUse::kRecordsEvent, recording, number("wait_on_stream"));
+      add(kind == "Event Sync" ? StreamUse::kWaitsForEvent : StreamUse::kStreamWaits,
+          number("correlation"), number("stream"));
+    }
   }
 
   void add_work(const JsonObject& event, bool copies) {

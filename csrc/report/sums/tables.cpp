@@ -32,7 +32,7 @@ class Builder {
   }
 
   template <typename ValueOf>
-  void add(const std::string& name, ValueOf value_of) {
+  void add(const std::string& name, const ValueOf& value_of) {
     table_.columns[name] = [events = events_, chosen = chosen_, value_of](Column& values) {
       for (std::size_t at = 0; at < values.size(); ++at) {
         if (values[at] != 0) {
@@ -158,11 +158,14 @@ Table work_of(const Rank& rank) {
     const Traits traits = rank.names.of(work);
     return traits.has(Trait::kToDevice) || traits.has(Trait::kToHost);
   });
-  table.add("is_float32_product", [&rank](const Work& work) {
-    const Traits traits = rank.names.of(work);
-    return work.kernel_class <= KernelClass::kConvolution && traits.has(Trait::kUsesFloat32) &&
-           !traits.has(Trait::kUsesTf32);
-  });
+  for (const auto& [name, precision] :
+       {std::pair("is_float32_product", Precision::kFloat32),
+        std::pair("is_tf32_product", Precision::kTf32),
+        std::pair("is_float32_attention", Precision::kFloat32Attention)}) {
+    table.add(name, [&rank, wanted = precision](const Work& work) {
+      return rank.names.precision_of(work) == wanted;
+    });
+  }
   table.add("is_autograds_compute",
             [=](const Work& work) { return is_autograds(work) && !communicates(work); });
   table.add("forward_of_step_ns", [=, forward = ForwardOfSteps(rank)](const Work& work) {

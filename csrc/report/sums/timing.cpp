@@ -36,11 +36,32 @@ Stopwatch::Stopwatch(const Events& events, const Coverage& coverage, const Place
   widen(working_, coverage.work);
   everything_ = working_;
   widen(everything_, coverage.ranges);
+  find_recorded_time();
   find_step_spans();
   find_gaps();
   find_activities(placement);
 
   find_devices();
+}
+
+void Stopwatch::find_recorded_time() {
+  const auto file_of = [this](Index thread) {
+    return events_.processes[events_.threads[thread].process].file;
+  };
+  std::vector<Span> files(events_.processes.back().file + 1, Span{kLatest, kEarliest});
+  if (files.size() == 1) {
+    recorded_ = Spans({everything_});
+    return;
+  }
+  for (const Range& range : coverage_.ranges) {
+    widen(files[file_of(range.thread)], std::array{range});
+  }
+  for (const Work& work : coverage_.work) {
+    Span& hull = work.launch.thread != kNone ? files[file_of(work.launch.thread)]
+                                             : files.emplace_back(Span{kLatest, kEarliest});
+    widen(hull, std::array{work});
+  }
+  recorded_ = Spans(std::move(files));
 }
 
 void Stopwatch::find_devices() {
@@ -100,8 +121,9 @@ std::array<Time, 5> Stopwatch::split(const Spans& wall) const {
 
 Time Stopwatch::between_steps() const {
   std::map<Index, std::vector<Span>> by_file;
-  for (const CoveredPart& part : spans_) {
-    by_file[events_.processes[events_.threads[part.thread].process].file].push_back(part.span);
+  for (const Period& period : periods_) {
+    const Index process = events_.threads[period.part.thread].process;
+    by_file[events_.processes[process].file].push_back(period.counted);
   }
   Time sum = 0;
   for (auto& [file, spans] : by_file) {
@@ -111,55 +133,59 @@ Time Stopwatch::between_steps() const {
   return sum;
 }
 
-// A step lasts until the last work that it launched has ended. The CPU may run far ahead, so the
-// next step's time begins only then.
-void Stopwatch::find_step_spans() {
-  struct Period {
-    CoveredPart part;  // with step kNone for work that is left out
-    Time done;
-  };
+// Work that is in no step is a period with no length and no step, which only holds up later ones.
+std::vector<Period> Stopwatch::find_periods() const {
   std::vector<Period> periods;
   periods.reserve(coverage_.parts.size());
   for (const CoveredPart& part : coverage_.parts) {
-    periods.push_back({part, part.step != kNone ? part.span.end : kEarliest});
+    const auto index = static_cast<Index>(periods.size());
+    periods.push_back({part, index, part.step != kNone ? part.span.end : kEarliest});
   }
+  const auto add_other = [&periods](const Work& work) {
+    periods.push_back(
+        {{{work.launch.time, work.launch.time}, kNone, kNone, kNone}, kNone, work.end});
+  };
   for (const Work& work : coverage_.work) {
-    const bool has_launch = work.part != kNone && work.launch.thread != kNone;
     if (work.part != kNone && work.part == coverage_.outside) {
-      periods.push_back({{{work.launch.time, work.launch.time}, kNone, kNone, kNone}, work.end});
-    } else if (has_launch && work.launch.time <= coverage_.parts[work.part].span.end) {
+      add_other(work);
+    } else if (coverage_.counts_for_its_step(work)) {
       periods[work.part].done = std::max(periods[work.part].done, work.end);
     }
   }
   // `steps()` waits for data just before the step.
   for (const Range& range : coverage_.ranges) {
-    if (range.part == kNone || range.part == coverage_.outside ||
-        !is_loop_data(range, events_.strings)) {
+    if (range.part == kNone || !is_loop_data(range, events_.strings)) {
       continue;
     }
     CoveredPart wait = coverage_.parts[range.part];
     if (range.thread == wait.thread &&
         (range.start < wait.span.start || range.start > wait.span.end)) {
       wait.span = {range.start, range.end};
-      periods.push_back({wait, range.end});
+      periods.push_back({wait, kNone, range.end});
     }
   }
   for (const Work& work : coverage_.left_out.work) {
     if (work.launch.thread != kNone || work.launch.time == kEarliest) {
-      periods.push_back({{{work.launch.time, work.launch.time}, kNone, kNone, kNone}, work.end});
+      add_other(work);
     }
   }
   std::sort(periods.begin(), periods.end(),
             [](const Period& a, const Period& b) { return a.part.span.start < b.part.span.start; });
+  return periods;
+}
 
+// A step lasts until the last work that it launched has ended. The CPU may run far ahead, so the
+// next step's time begins only then.
+void Stopwatch::find_step_spans() {
   struct ThreadState {
     std::vector<const Period*> open;  // a loop may hold another
     Time done = kEarliest;
   };
   std::unordered_map<Index, ThreadState> threads;
   Time left_out_done = kEarliest;
+  const std::vector<Period> periods = find_periods();
   for (const Period& period : periods) {
-    CoveredPart part = period.part;
+    const CoveredPart& part = period.part;
     if (part.step == kNone) {
       left_out_done = std::max(left_out_done, period.done);
       continue;
@@ -170,8 +196,7 @@ void Stopwatch::find_step_spans() {
     }
     open.push_back(&period);
     const Time start = std::max({part.span.start, done, left_out_done});
-    part.span = {std::min(start, period.done), period.done};
-    spans_.push_back(part);
+    periods_.emplace_back(period).counted = {std::min(start, period.done), period.done};
   }
 }
 
@@ -203,7 +228,9 @@ Timing Stopwatch::measure(Index kind) const {
       coverage_.outside != kNone && kind == coverage_.kind_of(coverage_.outside);
   std::vector<Span> chosen;
   std::unordered_map<Index, std::size_t> places;
-  for (const CoveredPart& part : spans_) {
+  for (const Period& period : periods_) {
+    CoveredPart part = period.part;
+    part.span = period.counted;
     if (is_outside) {
       chosen.push_back(part.span);
     } else if (kind == kNone || part.kind == kind) {
@@ -215,10 +242,11 @@ Timing Stopwatch::measure(Index kind) const {
   }
   const bool has_steps = !chosen.empty();
   if (is_outside) {
-    chosen = Spans(std::move(chosen)).gaps_in(everything_);
+    chosen = recorded_.without(Spans(std::move(chosen))).list();
   }
-  const Spans watched = has_steps ? Spans(std::move(chosen)) : Spans({working_});
-  const Spans wall = has_steps ? watched : Spans({everything_});
+  const Spans watched = has_steps ? Spans(std::move(chosen))
+                                  : Spans({working_}).without(Spans(recorded_.gaps_in(working_)));
+  const Spans wall = has_steps ? watched : recorded_;
   timing.wall = wall.length();
   timing.split = split(wall);
   if (coverage_.work.empty()) {

@@ -32,6 +32,14 @@ struct Timing {
   std::array<Time, 5> split{};
 };
 
+// A stretch of one thread's time that counts for a step.
+struct Period {
+  CoveredPart part;  // its span is the thread's own
+  Index index;       // in Coverage::parts; kNone for a wait for data just before the step
+  Time done;         // when the last work that it launched has ended
+  Span counted{};    // from when the steps before it are done, until it is
+};
+
 class Stopwatch {
  public:
   Stopwatch(const Events& events, const Coverage& coverage, const Placement& placement);
@@ -41,6 +49,8 @@ class Stopwatch {
 
   // Between the first step and the last of each file, in none.
   [[nodiscard]] Time between_steps() const;
+  [[nodiscard]] const std::vector<Period>& periods() const { return periods_; }
+  [[nodiscard]] Span everything() const { return everything_; }
   [[nodiscard]] const Spans& data_waits() const { return data_waits_; }
 
  private:
@@ -55,7 +65,9 @@ class Stopwatch {
     bool ends_with_a_late_launch;
   };
 
+  [[nodiscard]] std::vector<Period> find_periods() const;
   void find_step_spans();
+  void find_recorded_time();
   void find_gaps();
   void find_devices();
   void find_activities(const Placement& placement);
@@ -63,9 +75,10 @@ class Stopwatch {
 
   const Events& events_;
   const Coverage& coverage_;
-  std::vector<CoveredPart> spans_;  // the time that counts for each step
+  std::vector<Period> periods_;
   Span working_{kLatest, kEarliest};
   Span everything_{kLatest, kEarliest};
+  Spans recorded_;  // `everything_`, without the time between the windows of a process
   Spans data_waits_;
   std::array<Spans, 4> activities_;  // the first four parts of Timing::split
   std::vector<Gap> gaps_;
