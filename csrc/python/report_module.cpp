@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "python/report_rank.h"
+#include "python/report_replay.h"
 #include "report/meaning/interpret.h"
 #include "report/readers/nsys_export.h"
 #include "report/readers/trace_reader.h"
@@ -101,6 +102,7 @@ void bind_readers(py::module_& module) {
       .def("add_names", &NsysExport::add_names, others_may_run)
       .def("add_nvtx_events", &NsysExport::add_nvtx_events, others_may_run)
       .def("add_calls", &NsysExport::add_calls, others_may_run)
+      .def("add_stream_uses", &NsysExport::add_stream_uses, others_may_run)
       .def("add_graph_nodes", &NsysExport::add_graph_nodes, others_may_run)
       .def("add_kernels", &NsysExport::add_kernels, others_may_run)
       .def("add_copies", &NsysExport::add_copies, others_may_run)
@@ -129,6 +131,7 @@ PYBIND11_MODULE(_events, module) {
   bind_rules(module);
   bind_readers(module);
   bind_rank(module);
+  bind_replay(module);
   const py::keep_alive<0, 1> keeps_profile;
   py::class_<Profile>(module, "Profile")
       .def(py::init())

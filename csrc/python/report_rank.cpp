@@ -119,22 +119,6 @@ py::object memory(const RankEvents& self, std::optional<Index> kind) {
                   "by_row"_a = peak->by_row, "levels"_a = levels);
 }
 
-// Also those that are left out, since another rank may have the same one in a step.
-py::list collectives(RankEvents& self) {
-  const Rank& rank = self.rank;
-  py::list list;
-  for (const auto* all : {&rank.coverage.work, &rank.coverage.left_out.work}) {
-    for (const Work& work : *all) {
-      if (rank.names.of(work).kernel_class == KernelClass::kCommunication) {
-        const Index kind = work.place != kNone ? rank.placement.cell_at(work.place).kind : kNone;
-        list.append(py::make_tuple(work.end, work.end - work.start, self.text(work.group),
-                                   self.text(work.name), if_any(kind)));
-      }
-    }
-  }
-  return list;
-}
-
 py::list uncounted(RankEvents& self) {
   std::map<std::pair<Index, Index>, double> times;
   for (const Charge& charge : self.rank.charges()) {
@@ -161,7 +145,9 @@ py::dict condition(RankEvents& self) {
   };
   std::size_t impossible = 0;
   Index round_name = kNone;
+  Time clock_error = 0;
   for (const Index index : rank.processes) {
+    clock_error = std::max(clock_error, rank.events.processes[index].clock_error);
     impossible += rank.events.processes[index].impossible_work;
     round_name = std::min(round_name, rank.events.processes[index].round_name);
   }
@@ -183,7 +169,8 @@ py::dict condition(RankEvents& self) {
       "damaged_steps"_a = coverage.left_out.damaged_steps,
       "unclosed_ranges"_a = coverage.left_out.unclosed_ranges,
       "ranges_outside_window"_a = coverage.left_out.ranges_outside_window,
-      "impossible_work"_a = impossible, "lost_launches"_a = count(coverage.points, is_lost),
+      "impossible_work"_a = impossible, "clock_error_ns"_a = clock_error,
+      "lost_launches"_a = count(coverage.points, is_lost),
       "work_without_launch"_a = count(coverage.work, has_no_launch),
       "has_reached_limit"_a = coverage.has_reached_limit,
       "has_whole_replays"_a = count(coverage.work, is_whole_replay) > 0,
@@ -250,7 +237,6 @@ void bind_rank(py::module_& module) {
       .def("kernels", kernels)
       .def("timing", timing)
       .def("memory", memory)
-      .def("collectives", collectives)
       .def("uncounted", uncounted)
       .def("condition", condition)
       .def("table", export_table);

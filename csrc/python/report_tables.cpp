@@ -12,6 +12,10 @@ namespace py = pybind11;
 namespace torch_nvtx::report {
 namespace {
 
+Index thread_of(const Work& work) { return work.launch.thread; }
+Index thread_of(const Point& call) { return call.thread; }
+Index thread_of(const Visit& visit) { return visit.thread; }
+
 template <typename Event>
 class Exporter {
  public:
@@ -33,8 +37,12 @@ class Exporter {
       const Index step = coverage.step_of(event.part);
       return step < numbers.size() ? numbers[step] : py::none();
     });
-    objects("kind", [&](const Event& event) {
+    py::object outside = py::str("outside");
+    objects("kind", [&](const Event& event) -> py::object {
       const Index kind = placement.cell_at(event.place).kind;
+      if (coverage.outside != kNone && kind == coverage.kind_of(coverage.outside)) {
+        return outside;
+      }
       return self.text(coverage.kinds.empty() ? kNone : coverage.kinds[kind].name);
     });
     objects("row", [&](const Event& event) {
@@ -43,7 +51,10 @@ class Exporter {
     });
     objects("phase", [&](const Event& event) {
       const Cell& cell = placement.cell_at(event.place);
-      return cell.row != kNone ? name_in(kPhases, cell.phase) : py::none();
+      const Index thread = thread_of(event);
+      const bool is_autograds = thread != kNone && self.rank.events.threads[thread].is_autograd;
+      const Phase phase = is_autograds && cell.phase == kForward ? kBackward : cell.phase;
+      return cell.row != kNone ? name_in(kPhases, phase) : py::none();
     });
   }
 
