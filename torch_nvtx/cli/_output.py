@@ -4,10 +4,10 @@ import argparse
 import io
 import math
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from .. import report
 from .._errors import Error
@@ -85,18 +85,33 @@ def add_view_options(parser: argparse.ArgumentParser, views: Sequence[str]) -> N
     parser.add_argument("--top", type=whole_number(1), metavar="N", help="show the N largest rows")
 
 
-def add_file_options(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None:
-    parser.add_argument("--format", choices=formats, help="default: by -o's suffix, else terminal")
-    parser.add_argument(
-        "-o", "--output", type=Path, metavar="FILE", help="default: standard output"
-    )
-    parser.add_argument("-f", "--force", action="store_true", help="overwrite the output file")
+def add_step_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--kind", metavar="NAME", help="only steps of this kind, such as train")
     parser.add_argument(
         "--step-range",
         metavar="PATTERN",
         help="take the rounds of these ranges as the steps, as in 'batch *'; '' looks for none",
     )
+
+
+def add_reading_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--step", type=whole_number(0), metavar="N", help="only the step with this number"
+    )
+    parser.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="read the files on a running Dask cluster, whose workers see them at the same paths",
+    )
+
+
+def add_file_options(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None:
+    parser.add_argument("--format", choices=formats, help="default: by -o's suffix, else terminal")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="default: standard output"
+    )
+    parser.add_argument("-f", "--force", action="store_true", help="overwrite the output file")
+    add_step_options(parser)
     parser.add_argument("--ops", action="store_true", help="show PyTorch's operator ranges as rows")
     parser.add_argument(
         "--whole", action="store_true", help="keep incomplete steps and all outside the window"
@@ -138,11 +153,18 @@ def deliver(path: Path | None, format: str, produce: Callable[[TextIO], None]) -
         raise Error(f"{path}: {error.strerror}") from error
 
 
+@contextmanager
+def workers(paths: Sequence[Path], options: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """The arguments that say where files are read, and who is told of the progress."""
+    address, count = getattr(options, "scheduler", None), len(expanded(paths)[0])
+    pool = _workers.processes(count) if address is None else _workers.dask(address)
+    with pool as executor, progress_bar() as progress:
+        yield {"executor": executor, "progress": progress}
+
+
 def read(paths: Sequence[Path], options: argparse.Namespace) -> report.Report:
     """With those of `report.read`'s options that the command has."""
     names = ("ops", "whole", "kind", "peak_tflops", "peak_gbps", "step", "step_range")
     given = {name: getattr(options, name) for name in names if name in options}
-    address, count = getattr(options, "scheduler", None), len(expanded(paths)[0])
-    workers = _workers.processes(count) if address is None else _workers.dask(address)
-    with workers as executor, progress_bar() as progress:
-        return report.read(*paths, progress=progress, executor=executor, **given)
+    with workers(paths, options) as more:
+        return report.read(*paths, **given, **more)

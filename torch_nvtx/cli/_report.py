@@ -28,17 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"list the top N kernels, up to {TOP_KERNELS}, that each row itself launched",
     )
-    parser.add_argument(
-        "--step",
-        type=_output.whole_number(0),
-        metavar="N",
-        help="show only the step with this number",
-    )
-    parser.add_argument(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="read the files on a running Dask cluster, whose workers see them at the same paths",
-    )
+    _output.add_reading_options(parser)
     _output.add_file_options(parser, FORMATS)
 
 

@@ -24,7 +24,7 @@ LAYER_DOMAINS = tuple(PHASE_DOMAINS.values())
 
 
 # The renderers build on this module, so the package hands them in.
-PRESENTERS: dict[str, Callable[["Report"], Any]] = {}
+PRESENTERS: dict[str, Callable[[Any], Any]] = {}
 
 
 class Record:
@@ -94,6 +94,10 @@ class Cell(Record):
     gpu_own_copy_ns: int | None = metric("all", Sum("work", "ns", "is_copy"), "gpu")
     gpu_own_host_copy_ns: int | None = metric("all", Sum("work", "ns", "is_host_copy"), "gpu")
     gpu_own_float32_ns: int | None = metric("all", Sum("work", "ns", "is_float32_product"), "gpu")
+    gpu_own_tf32_ns: int | None = metric("all", Sum("work", "ns", "is_tf32_product"), "gpu")
+    gpu_own_float32_attention_ns: int | None = metric(
+        "all", Sum("work", "ns", "is_float32_attention"), "gpu"
+    )
 
     def _time(self, clock: Clock, part: str = "") -> int:
         return getattr(self, f"{clock}{part}_ns") or 0
@@ -158,6 +162,7 @@ class Row(Record):
     source: str | None = None
     memory_at_peak_bytes: int | None = None
     role: Role | None = None  # None only until an earlier release's report is upgraded
+    critical_ns: int | None = None
 
     @property
     def _split(self) -> Split:
@@ -203,7 +208,7 @@ class MemoryHolders(Record):
 
 @dataclass(slots=True)
 class Finding(Record):
-    """`cost_ns` is summed over the steps, and `text` speaks of one."""
+    """`cost_ns` is summed over the steps, and so is `gain_ns`. The rest speaks of one."""
 
     code: str
     rank: int
@@ -211,6 +216,12 @@ class Finding(Record):
     cost_ns: int
     text: str
     kind: str = "step"
+    step_after_ns: int | None = None  # once this is cured
+    gain_ns: int | None = None
+
+    @property
+    def _weight(self) -> int:
+        return self.cost_ns if self.gain_ns is None else self.gain_ns
 
 
 @dataclass(slots=True)
@@ -233,13 +244,49 @@ class WallSplit(Record):
 
 
 @dataclass(slots=True)
+class CriticalPath(Record):
+    """The first four add up to the time. `rank_wait_ns` is the waiting that is for ranks."""
+
+    cpu_ns: int
+    compute_ns: int
+    comm_ns: int
+    waiting_ns: int
+    rank_wait_ns: int = 0
+
+    @property
+    def _largest(self) -> str:
+        return max(("cpu", "compute", "comm", "waiting"), key=lambda k: getattr(self, f"{k}_ns"))
+
+
+@dataclass(slots=True)
+class Prediction(Record):
+    """Times are means per step, on the rank where that is longest.
+
+    Nothing is predicted unless `replayed_ns`, with nothing changed, is close to `measured_ns`.
+    """
+
+    kind: str
+    steps: int
+    measured_ns: int
+    replayed_ns: int
+    predicted_ns: int | None = None
+    bound: str | None = None  # the largest part of the critical path after the change
+    critical_path: CriticalPath | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return str(PRESENTERS["prediction"](self))
+
+
+@dataclass(slots=True)
 class Collectives(Record):
     """A rank's runs of one kernel in one process group, by which it is matched to other ranks."""
 
     group: str | None
-    kernel: str
+    kernel: str | None  # None on a CPU
     end_ns: list[int]
-    gpu_ns: list[int]
+    time_ns: list[int]
+    critical_ns: list[int]
     kinds: list[str | None]  # None for a run that the figures leave out
 
 
@@ -255,6 +302,7 @@ class Caveats(Record):
     ranges_outside_window: int = 0
     impossible_work: int = 0
     lost_launches: int = 0
+    clock_error_ns: int = 0
     work_without_launch: int = 0
     has_reached_limit: bool = False
     has_whole_replays: bool = False
@@ -304,6 +352,7 @@ class Rank(Record):
     comm_wait_ns: int | None = None
     wall_split: WallSplit | None = None
     outside_steps_ns: int | None = None
+    critical_path: CriticalPath | None = None
     caveats: Caveats | None = None
     collectives: list[Collectives] | None = None
 
@@ -340,7 +389,7 @@ class Report(Record):
     rows: list[Row]
     view: str = "tree"
     kinds: list[Kind] = field(default_factory=list)  # the main one first
-    findings: list[Finding] = field(default_factory=list)  # the costliest first
+    findings: list[Finding] = field(default_factory=list)  # the greatest gain first
     uncounted: list[Uncounted] = field(default_factory=list)
     cpu_is_inflated: bool = False  # by recording operators or memory
     peak_tflops: float | None = None  # as the user gave them

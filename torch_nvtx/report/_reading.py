@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,18 +13,23 @@ from .._errors import EmptyProfile, Error
 from . import _workers
 from ._analysis import kinds, merge, rates
 from ._analysis.notes import at_most_a_few
+from ._analysis.replay import Replay
 from ._costs.operators import users_formulas
 from ._model import Report
 from ._readers import files
 from ._readers.source import OnProgress
 from ._summary import processes
 from ._summary.batch import Options, RankKey, Summary, key_of, summarize_files
+from ._summary.rank import RankSummary
 from ._text import listed_numbers, runs_in
 
 NOTHING_RECORDED = (
     "it holds no NVTX ranges and no GPU work. Either the program made none while it was recorded, "
     "or nsys was not given `-t cuda,nvtx`."
 )
+
+# Of the graphs of all ranks, which are replayed in one process. Each takes about 60 bytes there.
+MOST_NODES = 50_000_000
 
 
 class _Reader:
@@ -38,6 +44,7 @@ class _Reader:
         # A worker may be in another folder.
         self._paths = paths if executor is None else [path.absolute() for path in paths]
         self.notes: list[str] = []
+        self._nodes = 0
 
     def _summarize(self, batches: Mapping[tuple[int, ...], list[RankKey] | None]) -> list[Summary]:
         tasks = [
@@ -52,13 +59,15 @@ class _Reader:
             nonlocal count
             count += 1
             self._progress(f"Reading {len(self._paths):,} files", count / len(tasks))
-            for report in filter(None, summary.ranks.values()):
-                merge.share_names(report)
+            for rank in filter(None, summary.ranks.values()):
+                merge.share_names(rank.report)
+                self._nodes += len(rank.graph.graph) if rank.graph else 0
+                rank.graph = rank.graph if self._nodes <= MOST_NODES else None
 
         return _workers.run_all(tasks, self._executor, on_done)
 
-    def parts(self) -> tuple[list[Report], list[Report]]:
-        """The stored reports, and a report for each rank of the profiles."""
+    def parts(self) -> tuple[list[Report], list[RankSummary]]:
+        """The stored reports, and a summary for each rank of the profiles."""
         first = self._summarize({(at,): None for at in range(len(self._paths))})
         self.notes += (note for summary in first for note in summary.notes)
         ranks = processes.into_ranks([each for summary in first for each in summary.processes])
@@ -80,17 +89,22 @@ class _Reader:
         return [summary.stored for summary in first if summary.stored], reports
 
     def _numbered(
-        self, ranks: Sequence[processes.Rank], found: Mapping[RankKey, Report | None]
-    ) -> list[Report]:
+        self, ranks: Sequence[processes.Rank], found: Mapping[RankKey, RankSummary | None]
+    ) -> list[RankSummary]:
         reports, taken, twice = [], set(), set()
         for rank in ranks:
             if (report := found[key_of(rank)]) is None:
                 continue
             if rank.stated is not None and rank.stated in taken:
                 twice.add(rank.stated)
-            merge.state_rank(report, None if rank.stated in taken else rank.stated)
+            merge.state_rank(report.report, None if rank.stated in taken else rank.stated)
             taken.add(rank.stated)
             reports.append(report)
+        if 0 < len(reports) < len(ranks):
+            self.notes.append(
+                f"Warning: {len(ranks) - len(reports)} of the ranks lack this step, or lost its "
+                "GPU work. A wait for them shows as communication."
+            )
         if twice:
             listed = listed_numbers(runs_in(twice))
             self.notes.append(
@@ -103,11 +117,35 @@ class _NoReport(Error):
     """The cause lies in all the files together, and does not yet name them."""
 
 
-def _check(step: object, step_range: object, *peaks: float | None) -> None:
-    if not all(peak is None or 0 < peak < math.inf for peak in peaks):
-        raise ValueError("peak_tflops and peak_gbps must be above 0")
-    if not isinstance(step, int | None) or not isinstance(step_range, str | None):
+def read_job(
+    paths: Sequence[str | os.PathLike[str]],
+    options: Options,
+    executor: Executor | None,
+    progress: OnProgress | None,
+) -> tuple[Report, Replay | None]:
+    """There is no replay unless every rank has its graph."""
+    if not paths:
+        raise TypeError("at least one path is needed")
+    if not isinstance(options.step, int | None) or not isinstance(options.step_range, str | None):
         raise TypeError("step must be a whole number, and step_range a string")
+    found, notes = files.expanded(paths)
+    options = replace(options, formulas=dict(users_formulas))
+    reader = _Reader(found, options, executor, progress or (lambda what, done: None))
+    try:
+        stored, ranks = reader.parts()
+    except _NoReport as error:
+        raise Error(f"{files.named(paths)}: {error}") from None
+    with files.blaming(files.named(paths)):
+        if not (stored or ranks):
+            raise EmptyProfile(NOTHING_RECORDED)
+        parts = [*((each, None) for each in stored), *((each.report, each.graph) for each in ranks)]
+        report, replay = (
+            (stored[0], None) if len(parts) == len(stored) == 1 else merge.merged(parts)
+        )
+        if options.step_range and not report.steps:
+            raise Error(f"no range that matches {options.step_range!r} makes a whole step")
+    report.notes[:0] = at_most_a_few([*notes, *reader.notes])
+    return report, replay
 
 
 def read(
@@ -137,24 +175,10 @@ def read(
             none are looked for.
         executor: Reads the files, in place of a thread for each core.
     """
-    if not paths:
-        raise TypeError("read() needs at least one path")
-    _check(step, step_range, peak_tflops, peak_gbps)
-    found, notes = files.expanded(paths)
-    options = Options(ops, whole, step, step_range, kind, dict(users_formulas))
-    reader = _Reader(found, options, executor, progress or (lambda what, done: None))
-    given = files.named(paths)
-    try:
-        stored, ranks = reader.parts()
-    except _NoReport as error:
-        raise Error(f"{given}: {error}") from None
-    with files.blaming(given):
-        if not (stored or ranks):
-            raise EmptyProfile(NOTHING_RECORDED)
-        report = stored[0] if len(stored) == 1 and not ranks else merge.merged([*stored, *ranks])
-        if step_range and not report.steps:
-            raise Error(f"no range that matches {step_range!r} makes a whole step")
-        report.notes[:0] = at_most_a_few([*notes, *reader.notes])
+    if not all(peak is None or 0 < peak < math.inf for peak in (peak_tflops, peak_gbps)):
+        raise ValueError("peak_tflops and peak_gbps must be above 0")
+    report, _ = read_job(paths, Options(ops, whole, step, step_range, kind), executor, progress)
+    with files.blaming(files.named(paths)):
         if peak_tflops or peak_gbps:
             report.peak_tflops = peak_tflops or report.peak_tflops
             report.peak_gbps = peak_gbps or report.peak_gbps

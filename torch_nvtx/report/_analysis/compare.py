@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from ..._errors import Error
 from ..._wire import LOOP_DOMAIN
 from .._model import PARTS, Clock, Rank, Record, Report, Row
-from .._text import listed_numbers, runs_in
+from .._text import duration, listed_numbers, runs_in
 from . import kinds, names, split, tree, upgrade, views
+from .replay import mean_step
 
 # A row below this share of the step in both runs is too small to fail a comparison.
 MIN_SHARE = 0.01
@@ -61,6 +62,16 @@ class CostChange(Record):
 
 
 @dataclass(frozen=True, slots=True)
+class Predicted(Record):
+    """What the first profile's top finding said of a step, beside what the second measured."""
+
+    code: str
+    before_ns: float
+    predicted_ns: float
+    after_ns: float
+
+
+@dataclass(frozen=True, slots=True)
 class Diff(Record):
     """Each rank's whole step comes first, with an empty path and the phase "step".
 
@@ -74,6 +85,7 @@ class Diff(Record):
     notes: list[str]
     changes: list[Change]
     costs: list[CostChange] = field(default_factory=list)
+    predicted: Predicted | None = None
 
     def regressions(self, percent: float) -> list[Change]:
         """What clearly grew by more than `percent`, among rows of at least 1% of the step."""
@@ -269,6 +281,20 @@ def _paired_kinds(before: Report, after: Report, notes: list[str]) -> list[tuple
     return [(first[old], second[new]) for old, new in partners.items()]
 
 
+def _predicted(before: Report, after: Report, notes: list[str]) -> Predicted | None:
+    top = before.findings[0] if before.findings else None
+    if top is None or top.step_after_ns is None or bool(before.steps) != bool(after.steps):
+        return None
+    found = Predicted(top.code, mean_step(before), top.step_after_ns, mean_step(after))
+    share = (found.before_ns - found.after_ns) / max(found.before_ns - found.predicted_ns, 1)
+    notes.append(
+        f"The first profile's top finding, {top.code}, predicted {duration(found.predicted_ns)} "
+        f"in place of {duration(found.before_ns)}. The second takes {duration(found.after_ns)}, "
+        "which is " + (f"{share:.0%} of that gain." if share > 0 else "no gain.")
+    )
+    return found
+
+
 def diff(before: Report, after: Report, *, view: str = "tree") -> Diff:
     """Match rows by kind of step, by rank and by their path in the tree.
 
@@ -283,6 +309,8 @@ def diff(before: Report, after: Report, *, view: str = "tree") -> Diff:
     pairs = _paired_kinds(upgrade.completed(before), upgrade.completed(after), notes)
     if not _are_counted_alike(*pairs[0]):
         notes.append(COUNTED_DIFFERENTLY)
+    if any(note.startswith(views.NOT_SHOWN) for note in (*before.notes, *after.notes)):
+        notes.append("A report was saved with --top, so rows that it lacks seem new or gone.")
     if not (before.steps and after.steps):
         notes.append("A profile with no steps counts as one step.")
     if min(report.steps for pair in pairs for report in pair) < 2:
@@ -306,4 +334,5 @@ def diff(before: Report, after: Report, *, view: str = "tree") -> Diff:
             found += _changes(sides, clock, view)
     changes = [each for each in found if isinstance(each, Change)]
     costs = [each for each in found if isinstance(each, CostChange)]
-    return Diff(clock, pairs[0][0].steps, pairs[0][1].steps, notes, changes, costs)
+    predicted = None if COUNTED_DIFFERENTLY in notes else _predicted(*pairs[0], notes)
+    return Diff(clock, pairs[0][0].steps, pairs[0][1].steps, notes, changes, costs, predicted)

@@ -1,23 +1,38 @@
-"""What costs a job the most, and what to try. Each finding is a pure function of a report."""
+"""What costs a job the most, and what to try. A finding is a pure function of sums and replays."""
 
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
+from .._costs.peaks import peaks_of
 from .._model import Cell, Finding, Rank, Report, Row
 from .._text import duration, size
 from . import kinds, split, tree, views
 from .names import with_helpers_under_callers
+from .replay import Change, Replay, kind_of
 
 MOST_FINDINGS = 5
-# What costs less of the step than this is not worth a change.
+# A cure that gains less of the step than this is not worth making.
+_LEAST_GAIN = 0.03
+# With no replay, a cost may be hidden behind other work, so it must be this large.
 _NOTABLE = 0.1
 # A row takes the blame if it has more than this of the whole amount.
 _MOST = 0.5
 # Idle time of more than this for each kernel is not spent on launching them.
 _LONGEST_LAUNCH_NS = 500_000
 _SMALLEST_SPIKE = 32 << 20
+# Half precision has twice the peak of TF32, and attention in float32 does three TF32 products for
+# each. Plain float32 products gain what the device's peaks allow, and no more than that either.
+_GAIN_OVER_TF32, _GAIN_OF_ATTENTION, _USUAL_GAIN = 2, 6, 4
+
+# A finding, and the change that cures it if a replay can tell.
+_Found = Iterator[tuple[Finding, Change | None]]
+
+
+def _without(cause: str) -> Change:
+    return Change(frozenset([cause]))
 
 
 @dataclass
@@ -27,9 +42,16 @@ class _Job:
     report: Report
     rank: Rank
     rows: list[Row]
+    replay: Replay | None  # if it gives the measured step
 
     def is_notable(self, time: float, share: float = _NOTABLE) -> bool:
-        return time > 0 and time >= share * self.rank.wall_ns
+        return time > 0 and time >= (_LEAST_GAIN if self.replay else share) * self.rank.wall_ns
+
+    @property
+    def only_captures(self) -> bool:
+        """Whether the GPU idles because launches go into a CUDA graph."""
+        has_captures = self.rank.caveats is not None and self.rank.caveats.has_captures
+        return has_captures and self.rank.gpu_ns < self.rank.wall_ns / 100
 
     def cost(self, time: float) -> str:
         unit = "a step" if self.rank.steps else "in all"
@@ -64,7 +86,7 @@ class _Job:
             subject = f"`{row.name}`" + (f" ({row.source})" if is_own_code else "")
         if len(self.report.ranks) > 1:
             subject = f"On rank {self.rank.rank}, {subject[0].lower()}{subject[1:]}"
-        kind = self.report.kinds[0].name if self.report.kinds else "step"
+        kind = kind_of(self.report)
         return Finding(
             code, self.rank.rank, row.id if row else None, round(cost), f"{subject} {text}", kind
         )
@@ -74,7 +96,7 @@ def _total(row: Row, figure: Callable[[Cell], int | None]) -> int:
     return sum(figure(cell) or 0 for _, cell in row._cells())
 
 
-def data_wait(job: _Job) -> Iterator[Finding]:
+def data_wait(job: _Job) -> _Found:
     waits = {row.id: row.forward.cpu_ns for row in job.rows if row.role == "data" and row.forward}
     on_gpu = job.report.clock == "gpu"
     cost = job.rank.gpu_idle_data_ns if on_gpu else max(waits.values(), default=0)
@@ -82,29 +104,31 @@ def data_wait(job: _Job) -> Iterator[Finding]:
         row = max((row for row in job.rows if row.id in waits), key=lambda row: waits[row.id])
         evidence = "keeps the GPU idle for" if on_gpu else "keeps the loop waiting for"
         advice = "Try more DataLoader workers" + (", and pin_memory=True." if on_gpu else ".")
-        yield job.finding("data_wait", row, cost, f"{evidence} {job.cost(cost)}. {advice}")
+        yield (
+            job.finding("data_wait", row, cost, f"{evidence} {job.cost(cost)}. {advice}"),
+            _without("data"),
+        )
 
 
-def host_sync(job: _Job) -> Iterator[Finding]:
-    for row in job.rows:
-        cost = _total(row, lambda cell: cell.gpu_own_idle_sync_ns)
-        if job.is_notable(cost, _NOTABLE / 2):
-            below = (child for child in job.rows if child.parent == row.id)
-            count = _total(row, lambda c: c.syncs) - sum(
-                _total(r, lambda c: c.syncs) for r in below
-            )
-            times = job.rank._per_step(max(count, 1))
-            often = "once" if times == 1 else f"{times:.3g} times"
-            text = (
-                f"waits for the GPU {often}{' a step' if job.rank.steps else ''}, and the GPU then "
-                f"idles {job.cost(cost)}. Look for .item(), .cpu(), a printed tensor or "
-                "synchronize(), and do it less often."
-            )
-            yield job.finding("host_sync", row, cost, text)
+def host_sync(job: _Job) -> _Found:
+    costs = {row.id: _total(row, lambda cell: cell.gpu_own_idle_sync_ns) for row in job.rows}
+    if not job.is_notable(sum(costs.values()), _NOTABLE / 2):
+        return
+    row = max(job.rows, key=lambda row: costs[row.id])
+    below = (child for child in job.rows if child.parent == row.id)
+    count = _total(row, lambda c: c.syncs) - sum(_total(r, lambda c: c.syncs) for r in below)
+    times = job.rank._per_step(max(count, 1))
+    often = "once" if times == 1 else f"{times:.3g} times"
+    text = (
+        f"waits for the GPU {often}{' a step' if job.rank.steps else ''}, and the GPU then idles "
+        f"{job.cost(costs[row.id])}. Look for .item(), .cpu(), a printed tensor or synchronize(), "
+        "and do it less often."
+    )
+    yield job.finding("host_sync", row, costs[row.id], text), _without("syncs")
 
 
-def launch_bound(job: _Job) -> Iterator[Finding]:
-    if job.report.cpu_is_inflated:
+def launch_bound(job: _Job) -> _Found:
+    if job.report.cpu_is_inflated or job.only_captures:
         return
     in_data: set[int | None] = set()
     for each in job.rows:
@@ -116,7 +140,8 @@ def launch_bound(job: _Job) -> Iterator[Finding]:
 
     row, cost = job.blame(idle, 1.5 * _NOTABLE)
     cost = min(cost, job.rank.gpu_idle_ns)
-    if job.is_notable(cost, 1.5 * _NOTABLE):
+    # Beside a longer wait for data, faster launches gain mostly by hiding that wait.
+    if job.is_notable(cost, 1.5 * _NOTABLE) and cost >= job.rank.gpu_idle_data_ns:
         is_optimizer = row is not None and row.role == "optimizer"
         advice = "a fused optimizer" if is_optimizer else "torch.compile with CUDA graphs"
         text = (
@@ -132,10 +157,10 @@ def launch_bound(job: _Job) -> Iterator[Finding]:
             )
         if not job.rank.steps:
             text += " With no steps marked, this may be the set-up of first calls."
-        yield job.finding("launch_bound", row, cost, text)
+        yield job.finding("launch_bound", row, cost, text), _without("launches")
 
 
-def copies(job: _Job) -> Iterator[Finding]:
+def copies(job: _Job) -> _Found:
     cost = max((device.copy_ns for device in job.rank.devices or ()), default=0)
     if job.is_notable(cost):
         row, _ = job.blame(lambda row: _total(row, lambda cell: cell.gpu_own_copy_ns))
@@ -146,17 +171,21 @@ def copies(job: _Job) -> Iterator[Finding]:
             else "Look for clone(), cat() or contiguous() that can go."
         )
         text = f"copies memory while no kernel runs, for {job.cost(cost)}. {advice}"
-        yield job.finding("copies", row, cost, text)
+        yield (
+            job.finding("copies", row, cost, text),
+            _without("copies" if 2 * crossing > cost else "all copies"),
+        )
 
 
 def _exposed(job: _Job) -> float:
     if job.report.clock == "gpu":
-        return max((device.comm_ns or 0 for device in job.rank.devices or ()), default=0)
+        alone = max((device.comm_ns or 0 for device in job.rank.devices or ()), default=0)
+        return min(alone, (job.rank.gpu_comm_ns or 0) - (job.rank.comm_wait_ns or 0))
     return sum(row._split.comm_ns for row in job.rows if row.parent is None)
 
 
-def exposed_comm(jobs: Sequence[_Job]) -> Iterator[Finding]:
-    """Of the rank that waits least. What the others wait longer is a straggler's doing."""
+def exposed_comm(jobs: Sequence[_Job]) -> _Found:
+    """Of the rank that waits least. Waiting for another rank is a straggler's doing."""
     job = min(jobs, key=lambda job: job.rank._per_step(_exposed(job)))
     if job.is_notable(cost := _exposed(job)):
         row, _ = job.blame(lambda row: row._sum(job.report.clock, "_own_comm"))
@@ -164,37 +193,56 @@ def exposed_comm(jobs: Sequence[_Job]) -> Iterator[Finding]:
             f"communicates while nothing is computed, for {job.cost(cost)}. If no other rank is "
             "slower, try more work for each exchange: larger batches, or accumulation in no_sync()."
         )
-        yield job.finding("exposed_comm", row, cost, text)
+        yield job.finding("exposed_comm", row, cost, text), _without("transfers")
 
 
-def straggler(jobs: Sequence[_Job]) -> Iterator[Finding]:
-    report = jobs[0].report
-    if len(report.ranks) < 2:
+def _own_critical(jobs: Sequence[_Job]) -> dict[int, float]:
+    """Per step, without communication, in which the other ranks wait."""
+    own: dict[int, float] = {}
+    for job in jobs:
+        times = {row.id: row.critical_ns or 0 for row in job.rows}
+        for row in job.rows:
+            times[row.id] -= row._sum(job.report.clock, "_own_comm")
+            if row.parent is not None:
+                times[row.parent] -= row.critical_ns or 0
+        own |= {id_: job.rank._per_step(max(time, 0)) for id_, time in times.items()}
+    return own
+
+
+def straggler(jobs: Sequence[_Job]) -> _Found:
+    """The rank that others wait for most, or with no collectives the one that computes most."""
+    report, replay = jobs[0].report, jobs[0].replay
+    if len(jobs) < 2:
         return
-    ranks = {rank.rank: rank for rank in report.ranks}
-    own = {row.id: ranks[row.rank]._per_step(tree.own_compute(row, report)) for row in report.rows}
-    totals: Counter[int] = Counter(dict.fromkeys(ranks, 0))
-    for each in report.rows:
-        totals[each.rank] += round(own[each.id])
-    (slowest, time), *others = totals.most_common()
-    job = next(job for job in jobs if job.rank.rank == slowest)
-    excess = (time - statistics.median(time for _, time in others)) * max(job.rank.steps, 1)
-    if job.is_notable(excess):
-        usual = {
+    cure = _without("stragglers") if replay and replay.has_meetings else None
+    if replay and cure:
+        own = _own_critical(jobs)
+        lateness = replay.outcome(report, cure).lateness
+        times = {job.rank.rank: job.rank._per_step(lateness[job.rank.rank]) for job in jobs}
+    else:
+        own = {
+            r.id: job.rank._per_step(tree.own_compute(r, report)) for job in jobs for r in job.rows
+        }
+        times = {job.rank.rank: sum(own[row.id] for row in job.rows) for job in jobs}
+    job = max(jobs, key=lambda job: times[job.rank.rank])
+    usual = statistics.median(time for rank, time in times.items() if rank != job.rank.rank)
+    excess = (times[job.rank.rank] - usual) * max(job.rank.steps, 1)
+    if excess >= (_LEAST_GAIN if cure else _NOTABLE) * job.rank.wall_ns > 0:
+        elsewhere = {
             row.id: statistics.median([own[r.id] for r in group if r is not row] or [0])
             for group in tree.across_ranks(report)
             for row in group
-            if row.rank == slowest
+            if row.rank == job.rank.rank
         }
-        row, _ = job.blame(lambda row: max(own[row.id] - usual[row.id], 0))
+        row, _ = job.blame(lambda row: max(own[row.id] - elsewhere[row.id], 0))
         text = (
             f"makes this rank slower than the others, by {job.cost(excess)}. "
-            "Check whether its inputs are larger, or its device is throttled."
+            "Check whether its inputs are larger, or its CPU or device is slowed down."
         )
-        yield job.finding("straggler", row, excess, text)
+        yield job.finding("straggler", row, excess, text), cure
 
 
-def recompute(job: _Job) -> Iterator[Finding]:
+def recompute(job: _Job) -> _Found:
     own = split.without_children(job.rows)
     if job.is_notable(sum(each.recompute_ns for each in own.values()), 1.5 * _NOTABLE):
         row, cost = job.blame(lambda row: own[row.id].recompute_ns, 1.5 * _NOTABLE)
@@ -202,22 +250,37 @@ def recompute(job: _Job) -> Iterator[Finding]:
             f"runs its forward again for checkpointing, for {job.cost(cost)}. "
             "If memory allows, checkpoint fewer blocks."
         )
-        yield job.finding("recompute", row, cost, text)
+        yield job.finding("recompute", row, cost, text), _without("recompute")
 
 
-def full_precision(job: _Job) -> Iterator[Finding]:
-    row, cost = job.blame(
-        lambda row: _total(row, lambda cell: cell.gpu_own_float32_ns), 2 * _NOTABLE
-    )
+def _gain_over_float32(rank: Rank) -> float:
+    peaks = peaks_of(rank.devices[0].name if rank.devices else None, None, None).tflops
+    if "float16" not in peaks or "float32" not in peaks:
+        return _USUAL_GAIN
+    return min(round(peaks["float16"] / peaks["float32"]), _GAIN_OF_ATTENTION)
+
+
+def full_precision(job: _Job) -> _Found:
+    keys = "gpu_own_float32_ns", "gpu_own_tf32_ns", "gpu_own_float32_attention_ns"
+    times = {row.id: [_total(row, attrgetter(key)) for key in keys] for row in job.rows}
+    row, cost = job.blame(lambda row: sum(times[row.id]), 2 * _NOTABLE)
     if job.is_notable(cost, 2 * _NOTABLE):
+        totals = [*map(sum, zip(*times.values(), strict=True))]
+        gains = _gain_over_float32(job.rank), _GAIN_OVER_TF32, _GAIN_OF_ATTENTION
+        most = totals.index(max(totals))
+        what = (
+            "multiplies matrices in full float32",
+            "multiplies matrices in TF32",
+            "computes attention in float32",
+        )[most]
         text = (
-            f"multiplies matrices in full float32, for {job.cost(cost)}. "
-            "Try torch.autocast, so that they run on tensor cores."
+            f"{what}, for {job.cost(cost)}. Try torch.autocast: in half precision that could run "
+            f"{gains[most]} times as fast."
         )
-        yield job.finding("full_precision", row, cost, text)
+        yield job.finding("full_precision", row, cost, text), Change(by_precision=gains)
 
 
-def memory_peak(job: _Job) -> Iterator[Finding]:
+def memory_peak(job: _Job) -> _Found:
     rank, holders = job.rank, job.rank.memory_at_peak
     if rank.memory_peak_bytes is None:
         return
@@ -232,7 +295,7 @@ def memory_peak(job: _Job) -> Iterator[Finding]:
         text = (
             f"ran out of memory: it asked for {size(rank.memory_refused_bytes)} with {peak} in use"
         )
-        yield job.finding("memory_peak", asking, rank.wall_ns, f"{text}{most}. {advice}")
+        yield job.finding("memory_peak", asking, rank.wall_ns, f"{text}{most}. {advice}"), None
         return
     # That a whole model holds the activations is no news. One layer of it holding them is.
     is_inner = row is not None and row._is_layer and "." in row.name and "*" not in row.name
@@ -240,30 +303,49 @@ def memory_peak(job: _Job) -> Iterator[Finding]:
     held = min(held, holders.other) if holders else held
     if is_inner and not has_layers and held >= max(0.4 * rank.memory_peak_bytes, _SMALLEST_SPIKE):
         text = f"holds {size(held)} of the peak of {peak}. Try running it on chunks of its input."
-        yield job.finding("memory_peak", row, 0, text)
+        yield job.finding("memory_peak", row, 0, text), None
 
 
 _OF_ONE_RANK = data_wait, host_sync, launch_bound, copies, recompute, full_precision, memory_peak
 _OF_ALL_RANKS = exposed_comm, straggler
+_MAY_BE_LATENESS = ("data_wait", "host_sync", "launch_bound", "copies")
 
 
-def _of_one_kind(report: Report) -> list[Finding]:
+def _with_gain(finding: Finding, cure: Change | None, job: _Job) -> Finding:
+    if job.replay is None or cure is None:
+        return finding
+    after = job.replay.outcome(job.report, cure).step_ns
+    gain = (job.replay.replayed(job.report) - after) * max(job.report.steps, 1)
+    text = f"With that cured, {'a step' if job.rank.steps else 'all'} would take {duration(after)}."
+    return replace(
+        finding, text=f"{finding.text} {text}", step_after_ns=round(after), gain_ns=round(gain)
+    )
+
+
+def _of_one_kind(report: Report, replay: Replay | None) -> list[Finding]:
     # Folded, so that what thirty equal blocks each do a little of is seen as one thing.
     report = views.with_blocks_folded(replace(report, rows=with_helpers_under_callers(report.rows)))
+    replay = replay if replay and replay.is_faithful(report) else None
     rows = tree.by_rank(report.rows)
-    jobs = [_Job(report, rank, rows[rank.rank]) for rank in report.ranks]
-    found = [finding for job in jobs for find in _OF_ONE_RANK for finding in find(job)]
-    found += (finding for find in _OF_ALL_RANKS for finding in find(jobs))
-    found.sort(key=_costliest_first)
-    # Ranks mostly have the same troubles, so each code is told of the one that has it worst.
-    worst = {finding.code: finding.rank for finding in reversed(found)}
-    return [finding for finding in found if finding.rank == worst[finding.code]][:MOST_FINDINGS]
+    jobs = [_Job(report, rank, rows[rank.rank], replay) for rank in report.ranks]
+    found = [each for job in jobs for find in _OF_ONE_RANK for each in find(job)]
+    found += (each for find in _OF_ALL_RANKS for each in find(jobs))
+    by_code = defaultdict(list)
+    for each in sorted(found, key=lambda each: -each[0].cost_ns):
+        by_code[each[0].code].append(each)
+    # Ranks mostly have the same troubles, so each code is told of the one that has it worst. What
+    # the straggler has and most others have not is its lateness, and is told once.
+    late = next((finding.rank for finding, _ in by_code.get("straggler", ())), None)
+    chosen = []
+    for code, ((worst, cure), *others) in by_code.items():
+        alike = 1 + sum(2 * other.cost_ns >= worst.cost_ns for other, _ in others)
+        if worst.rank != late or 2 * alike > len(jobs) or code not in _MAY_BE_LATENESS:
+            chosen.append(_with_gain(worst, cure, jobs[0]))
+    least = _LEAST_GAIN * replay.replayed(report) * max(report.steps, 1) if replay else 0
+    worthwhile = [each for each in chosen if each.gain_ns is None or each.gain_ns >= least]
+    return sorted(worthwhile, key=lambda each: -each._weight)[:MOST_FINDINGS]
 
 
-def _costliest_first(finding: Finding) -> int:
-    return -finding.cost_ns
-
-
-def findings_of(report: Report) -> list[Finding]:
-    found = (finding for part in kinds.of_steps(report) for finding in _of_one_kind(part))
-    return sorted(found, key=_costliest_first)
+def findings_of(report: Report, replay: Replay | None) -> list[Finding]:
+    found = (each for part in kinds.of_steps(report) for each in _of_one_kind(part, replay))
+    return sorted(found, key=lambda each: -each._weight)

@@ -70,4 +70,4 @@ def in_each(report: Report, change: Callable[[Report], Report]) -> Report:
     if len(kinds) == 1:
         kinds = [replace(kinds[0], ranks=None, rows=None)]
     findings = [finding for part in parts for finding in part.findings]
-    return replace(whole, kinds=kinds, findings=sorted(findings, key=lambda f: -f.cost_ns))
+    return replace(whole, kinds=kinds, findings=sorted(findings, key=lambda f: -f._weight))

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..._errors import Error
-from .._model import METRICS, OUTSIDE, Clock, Kernel, Kind, Report, Split, Uncounted
+from .._model import METRICS, OUTSIDE, Clock, Kernel, Kind, Rank, Report, Split, Uncounted
 from . import collectives, kinds, rates, tree
 from .findings import findings_of
 from .notes import notes_about
+from .replay import RankGraph, Replay
 
 
 def _all_parts(report: Report) -> list[Report]:
@@ -125,17 +126,36 @@ def _kinds_of(parts: Sequence[Report], whole: Report) -> list[Kind]:
     )
 
 
-def _add_waits(report: Report) -> None:
-    waits = collectives.waits(report.ranks)
+def _put_waits(rank: Rank, waits: collectives.Waits | None, kind: str | None, clock: Clock) -> None:
+    """Of this kind of step, or of all. They take the place of those from an earlier merge."""
+    whole = critical = 0
+    if waits is not None:
+        whole, critical = (
+            c.total() if kind is None else c[kind] for c in (waits.whole, waits.critical)
+        )
+    rank.comm_wait_ns = whole if waits is not None and clock == "gpu" else None
+    if (path := rank.critical_path) is not None:
+        more = min(critical - path.rank_wait_ns, path.comm_ns)
+        rank.critical_path = replace(
+            path,
+            comm_ns=path.comm_ns - more,
+            waiting_ns=path.waiting_ns + more,
+            rank_wait_ns=path.rank_wait_ns + more,
+        )
+
+
+def _add_waits(report: Report, meetings: Sequence[Sequence[collectives.Seat]]) -> None:
+    waits = collectives.waits(report.ranks, meetings)
     for rank in report.ranks:
-        rank.comm_wait_ns = waits[rank.rank].total() if rank.rank in waits else None
+        _put_waits(rank, waits.get(rank.rank), None, report.clock)
     for kind in report.kinds:
         for rank in kind.ranks or ():
-            rank.comm_wait_ns = waits[rank.rank][kind.name] if rank.rank in waits else None
+            _put_waits(rank, waits.get(rank.rank), kind.name, report.clock)
 
 
-def merged(parts: Sequence[Report]) -> Report:
-    """The parts' records become the result's, and are changed."""
+def merged(given: Sequence[tuple[Report, RankGraph | None]]) -> tuple[Report, Replay | None]:
+    """The reports' records become the result's, and are changed. One with a graph has one rank."""
+    parts = [part for part, _ in given]
     if any(part.view != "tree" for part in parts):
         raise Error("only reports that were saved in the tree view merge")
     clock: Clock = "gpu" if any(part.clock == "gpu" for part in parts) else "cpu"
@@ -144,12 +164,15 @@ def merged(parts: Sequence[Report]) -> Report:
     parts = _numbered(parts)
     report = _side_by_side(parts, clock)
     report.kinds = _kinds_of(parts, report)
-    _add_waits(report)
+    meetings = collectives.meetings(report.ranks)
+    _add_waits(report, meetings)
+    graphs = {part.ranks[0].rank: graph for part, graph in given if graph is not None}
+    replay = Replay(graphs, meetings) if len(graphs) == len(report.ranks) else None
     uncounted: Counter[str] = Counter()
     for part in parts:
         uncounted.update({each.name: each.time_ns for each in part.uncounted})
     report.uncounted = [Uncounted(name, time) for name, time in uncounted.most_common()]
     report.cpu_is_inflated = any(part.cpu_is_inflated for part in parts)
-    report.findings = findings_of(report)
-    report.notes = notes_about(report, parts)
-    return report
+    report.findings = findings_of(report, replay)
+    report.notes = notes_about(report, parts, replay)
+    return report, replay

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from ..._wire.facts import Gap
 from .._model import OUTSIDE, Caveats, Report
 from .._text import counted, duration, listed_numbers
+from . import kinds
+from .replay import Replay, kind_of, mean_step
 
 _MISSING = "Missing from this report: "
 _MOST_ABOUT_FILES = 8
@@ -40,6 +42,8 @@ def about_gaps(gaps: set[Gap]) -> list[str]:
 
 
 def _about_ranks(report: Report, caveats: Sequence[Caveats]) -> Iterator[str]:
+    if len(sizes := sorted({each.rank_count for each in caveats} - {0})) > 1:
+        yield f"Warning: these are of different jobs, with {sizes[0]} and {sizes[-1]} ranks."
     if not all(rank.rank_known is not False for rank in report.ranks):
         if len(report.ranks) > 1:
             yield (
@@ -94,7 +98,12 @@ def _about_damage(caveats: Sequence[Caveats]) -> Iterator[str]:
     if faults:
         yield (
             f"Warning: the profile has {', and '.join(faults)}. Where that work belongs, GPU times "
-            "are too low and idle times too high."
+            "and steps' durations are too low, and idle times too high."
+        )
+    if error := _most(caveats, "clock_error_ns"):
+        yield (
+            f"Warning: the GPU's clock was {duration(error)} off the CPU's. Its work has been "
+            "moved, so that the promptest kernels follow their launches."
         )
     if damaged := _most(caveats, "damaged_steps"):
         yield f"Warning: {counted(damaged, 'step')} lost GPU work, and the figures leave that out."
@@ -171,6 +180,24 @@ def _about_flops(report: Report) -> Iterator[str]:
         )
 
 
+def about_replay(report: Report, replay: Replay | None, is_asked: bool = False) -> Iterator[str]:
+    """For one kind of step. Unless a prediction is asked for, only where findings needed one."""
+    if not (is_asked or report.findings):
+        return
+    if replay is None:
+        yield "The findings predict nothing, since that takes the events of all ranks at once."
+    elif not replay.is_faithful(report):
+        what = f"a {kind_of(report)} step" if kind_of(report) != "step" else "a step"
+        what = what if report.steps else "the profile"
+        yield (
+            f"Nothing is predicted: with nothing changed, a replay of {what} takes "
+            f"{duration(replay.replayed(report))} and not {duration(mean_step(report))}. The GPU "
+            "waited for something that the profile does not show."
+        )
+    elif replay.has_inferred_waits:
+        yield "Some waits between streams are not in the profile, and a replay inferred them."
+
+
 def at_most_a_few(notes: Sequence[str]) -> list[str]:
     """Of those about single files, of which a large job may have a thousand."""
     notes = [*dict.fromkeys(notes)]
@@ -179,7 +206,7 @@ def at_most_a_few(notes: Sequence[str]) -> list[str]:
     return [*notes[:_MOST_ABOUT_FILES], f"{len(notes) - _MOST_ABOUT_FILES:,} more are like these."]
 
 
-def notes_about(report: Report, parts: Sequence[Report]) -> list[str]:
+def notes_about(report: Report, parts: Sequence[Report], replay: Replay | None) -> list[str]:
     caveats = [rank.caveats for rank in report.ranks if rank.caveats is not None]
     # A report of an earlier release has no caveats to make its notes from again.
     kept = (note for part in parts if part.ranks[0].caveats is None for note in part.notes)
@@ -199,6 +226,7 @@ def notes_about(report: Report, parts: Sequence[Report]) -> list[str]:
     notes += (*_about_ranks(report, caveats), *_about_guesses(caveats))
     notes += (*_about_damage(caveats), *_about_what_is_left_out(report, caveats))
     notes += _about_graphs(caveats)
+    notes += (note for part in kinds.of_steps(report) for note in about_replay(part, replay))
     if report.cpu_is_inflated:
         notes.append("Recording operators or memory adds CPU time and idle time, but no GPU time.")
     return [*dict.fromkeys([*notes, *_about_flops(report)])]

@@ -18,6 +18,7 @@ _INDEX = re.compile(r"(?<![^\W_])(?<!#)\d+(?![^\W_])")
 
 # Fewer equal layers than this, side by side in a Sequential, are each of interest.
 _MANY_LEAVES = 8
+NOT_SHOWN = "Not shown: "
 BLOCKS = "blocks"  # the view that people see unless they choose one
 
 
@@ -87,6 +88,7 @@ def merged(group: Group) -> Row:
     result.memory_at_peak_bytes = _sum_if_known(
         [row.memory_at_peak_bytes for row in group.outermost]
     )
+    result.critical_ns = _sum_if_known([row.critical_ns for row in group.outermost])
     for key in ("shapes", "source"):
         if any(getattr(row, key) != getattr(result, key) for row in group.members):
             setattr(result, key, None)
@@ -264,7 +266,7 @@ def _largest(report: Report, top: int, keeps_loop: bool) -> Report:
             keep(row)
     if len(kept) == len(report.rows):
         return report
-    note = f"Not shown: {counted(len(by_id) - len(kept), 'smaller row')}. Raise --top to see more."
+    note = f"{NOT_SHOWN}{counted(len(by_id) - len(kept), 'smaller row')}. Raise --top to see more."
     rows = [row for row in report.rows if row.id in kept]
     report = _with_rows_renamed(report, {id_: id_ for id_ in kept})
     return replace(report, rows=rows, notes=[*report.notes, note])

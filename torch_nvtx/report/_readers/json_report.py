@@ -41,7 +41,13 @@ def read(path: Path) -> Report:
             if not {rank.rank for rank in kind.ranks or ()} <= {rank.rank for rank in report.ranks}:
                 raise Error(f"it is a report whose kind {kind.name!r} has an unknown rank")
     for each in (each for rank in report.ranks for each in rank.collectives or ()):
-        if not 0 < len(each.end_ns) == len(each.gpu_ns) == len(each.kinds):
+        if (
+            not 0
+            < len(each.end_ns)
+            == len(each.time_ns)
+            == len(each.critical_ns)
+            == len(each.kinds)
+        ):
             raise Error("it is a report whose collectives are damaged")
     return report
 

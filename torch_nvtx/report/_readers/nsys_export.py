@@ -39,6 +39,7 @@ class _Part:
 _EVENT = "nullif(eventType=34,0) start end globalTid {domainId} {category} {uint64Value} {textId}"
 _NAME = _EVENT.replace("eventType=34", "eventType=75")
 _WORK = "globalPid correlationId start end {deviceId} {streamId} {graphNodeId}"
+_USE = "{globalPid} {correlationId} {deviceId} {streamId} {eventId}"
 _NODE = "globalTid start graphNodeId {originalGraphNodeId}"
 # In the order that csrc/report/readers/nsys_export.h asks for.
 _PARTS = (
@@ -47,6 +48,8 @@ _PARTS = (
     _Part(NsysExport.add_names, _NVTX, _NAME, "{text}", "eventType IN (33, 75)", is_small=True),
     _Part(NsysExport.add_nvtx_events, _NVTX, _EVENT, "{text}", "eventType IN (34, 59, 60)"),
     _Part(NsysExport.add_calls, f"{_CUPTI}RUNTIME", "globalTid correlationId start {end} {nameId}"),
+    _Part(NsysExport.add_stream_uses, f"{_CUPTI}CUDA_EVENT", _USE + " 0"),
+    _Part(NsysExport.add_stream_uses, f"{_CUPTI}SYNCHRONIZATION", _USE + " {syncType}"),
     _Part(NsysExport.add_graph_nodes, "CUDA_GRAPH_NODE_EVENTS", _NODE),
     _Part(
         NsysExport.add_kernels, f"{_CUPTI}KERNEL", _WORK + " ifnull({demangledName},{shortName})"

@@ -13,7 +13,7 @@ from .columns import sizes_text
 
 _ROW = ("rank", "id", "parent", "domain", "name", "module_class", "slowest_rank")
 _SPLIT = {f"split_{key}": key for key in PARTS}
-_ONCE = ("parameters", "memory_at_peak_bytes", "shapes", "source")
+_ONCE = ("parameters", "memory_at_peak_bytes", "shapes", "source", "critical_ns")
 _HEADER = [*_ROW, "phase", *METRICS, "top_kernel", *_SPLIT, *_ONCE, "kind", "steps"]
 
 

@@ -11,6 +11,7 @@ from .._analysis import names, rates, split, tree, views
 from .._costs.peaks import peaks_of
 from .._model import Cell, Kernel, Rank, Report, Row
 from .._text import printable
+from . import answer
 from .columns import sizes_text, whole_cells
 from .kernel_names import shortened
 from .outline import Entry, outline
@@ -105,6 +106,7 @@ class _RankData:
         rank, is_flat = self._rank, tree.is_flat(shown.view)
         rows = by_rank[rank.rank]
         cpu = split.on_clock(rows, "cpu") if shown.clock == "gpu" else {}
+        has_critical = answer.has_overlap(rank) and not is_flat
         recomputed = rates.recompute_in_backward(rows)
         own_parts = split.own_splits(rows, shown.clock) if is_flat else {}
 
@@ -125,6 +127,9 @@ class _RankData:
                     "parts": self._parts(counted),
                     "own": self._time(own) or None,
                     "share": rounded(row.share),
+                    "critical": self._time(row.critical_ns)
+                    if has_critical and row.critical_ns
+                    else None,
                     "cpu": self._time(cpu[row.id]._total) if cpu else None,
                     "source": printable(last.source or ""),
                     "sizes": sizes_text(row),
@@ -176,6 +181,7 @@ class _RankData:
         return without_blanks(
             {
                 "rank": rank.rank,
+                "answer": f"{answer.wall_time(report, rank)} {answer.critical_path(report, rank)}",
                 "steps": rank.steps,
                 "wall": self._time(rank.wall_ns),
                 "stepTimes": [rounded(time / 1e6) for time in rank.step_ns or ()],

@@ -57,7 +57,8 @@ def _write_table(
         with console.capture() as captured:
             for line in lines:
                 console.print(line)
-        return "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+        text = "".join(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+        return text.replace("\n\n\n", "\n\n")
 
     if isinstance(result, Diff):
         out.write(text_of(terminal_diff.diff(result, top or 20, width)))

@@ -10,20 +10,13 @@ from rich.text import Text
 from .._analysis import kinds, split, tree, views
 from .._model import OUTSIDE, PARTS, TOP_KERNELS, Kernel, Rank, Report, Row
 from .._text import counted, duration, milliseconds, printable, unit
-from . import terminal_causes, terminal_kernels, terminal_ranks
+from . import answer, terminal_causes, terminal_kernels, terminal_ranks
 from .columns import OPTIONAL
 from .grid import Line, grid
 from .kernel_names import shortened
 from .outline import outline
 
 MAX_RANK_TABLES = 4
-_WALL_PARTS = {
-    "compute_ns": "computing",
-    "comm_ns": "communicating",
-    "copy_ns": "copying",
-    "data_ns": "waiting for data",
-    "idle_ns": "idle",
-}
 
 
 @dataclass(frozen=True)
@@ -39,22 +32,6 @@ def _kind_name(report: Report) -> str:
     return next((kind.name for kind in report.kinds if kind.name != "step"), "")
 
 
-def _wall_time(report: Report, rank: Rank) -> str:
-    """Where all of it goes. On a GPU, the parts are what the GPU does."""
-    text = "A step takes" if rank.steps else "All of it takes"
-    text += f" {duration(rank._per_step(rank.wall_ns))}"
-    titles = _WALL_PARTS | ({"compute_ns": "on the CPU"} if report.clock == "cpu" else {})
-    times = {title: getattr(rank.wall_split, key, 0) for key, title in titles.items()}
-    parts = [(title, time) for title, time in times.items() if time > rank.wall_ns / 10_000]
-    if len(parts) > 1:
-        text += ": " + ", ".join(f"{milliseconds(rank._per_step(t))} {title}" for title, t in parts)
-    elif parts:
-        text += f", all {parts[0][0]}"
-    if (outside := rank.outside_steps_ns or 0) > rank.wall_ns / 50:
-        text += f". Another {duration(outside)} in all lie between steps"
-    return f"{text}."
-
-
 def _heading(report: Report, rank: Rank, names_rank: bool) -> Iterator[Text]:
     title = unit(report.clock, rank.steps)
     if rank.steps == 1 and rank.step_numbers:
@@ -63,7 +40,7 @@ def _heading(report: Report, rank: Rank, names_rank: bool) -> Iterator[Text]:
         title += f", from {counted(rank.steps, 'step')}"
     labels = [*filter(None, [_kind_name(report)])]
     labels += [f"Rank {terminal_ranks.name_of(rank)}"] * names_rank
-    yield Text(_wall_time(report, rank), "bold")
+    yield Text(answer.wall_time(report, rank), "bold")
     yield Text(printable(f"{', '.join(labels)}: {title}" if labels else title), "bold")
     if rank.step_ns and len(rank.step_ns) > 1:
         low, high = map(milliseconds, (min(rank.step_ns), max(rank.step_ns)))
@@ -114,6 +91,7 @@ def _layers(
         figures["Calls"] = f"{calls:,.2f}".removesuffix(".00") if calls else ""
         figures["Own"] = time(own)
         figures[share] = f"{row.share:.1%}"
+        figures["Critical"] = time(row.critical_ns or 0)
         figures[cpu_title] = time(cpu[row.id]._total) if cpu else ""
         figures |= {title: printable(show(row, rank)) for title, show in extras.items()}
         lines.append(Line(entry.name, entry.depth, figures))
@@ -129,7 +107,8 @@ def _layers(
         )
         lines += _kernel_lines(rank.unattributed_kernels, rank, kernels if rows else TOP_KERNELS, 1)
     columns = ["Calls", *parts.values(), "Own", share]
-    columns += [*([cpu_title] if cpu else []), *extras]
+    overlaps = answer.has_overlap(rank) and not is_flat
+    columns += [*["Critical"] * overlaps, *([cpu_title] if cpu else []), *extras]
     spare = [cpu_title] if is_flat else [cpu_title, "Own"]
     yield from grid("Class" if report.view == "class" else "Range", columns, lines, width, spare)
 
@@ -160,14 +139,24 @@ def _one_kind(report: Report, asked: Asked, width: int) -> Iterator[Text]:
         if report.view != "kernel":
             yield from terminal_ranks.slowest(report, None if is_many else shown, width)
         yield from (*terminal_ranks.table(report, width, asked.every_rank), Text())
-    yield from terminal_causes.findings(report)
     if notes:
         yield from (*map(Text, notes), Text())
 
 
+def _answer(report: Report) -> Iterator[Text]:
+    rank = terminal_ranks.typical(report) if len(report.ranks) > 1 else report.ranks[0]
+    labels = [*filter(None, [_kind_name(report)])]
+    labels += [f"Rank {terminal_ranks.name_of(rank)}"] * (len(report.ranks) > 1)
+    text = f"{answer.wall_time(report, rank)} {answer.critical_path(report, rank)}".strip()
+    yield Text(printable(f"{', '.join(labels)}: {text}" if labels else text), "bold")
+    for number, finding in enumerate(report.findings, 1):
+        yield Text(printable(f"{number}. {finding.text}"))
+
+
 def report(report: Report, asked: Asked, width: int) -> Iterator[Text]:
     notable = kinds.notable(report)[: asked.most_kinds]
-    for part in [kinds.of_kind(report, kind.name) for kind in notable] or [report]:
+    parts = [kinds.of_kind(report, kind.name) for kind in notable] or [report]
+    for part in parts:
         yield from _one_kind(part, asked, width)
     shown = {kind.name for kind in notable}
     if others := [kind for kind in report.kinds if kind.name not in shown and kind.steps]:
@@ -185,3 +174,6 @@ def report(report: Report, asked: Asked, width: int) -> Iterator[Text]:
             f"Outside the steps are {duration(kind.wall_ns)}{with_work}. --kind outside shows them."
         )
     yield from (Text(printable(note)) for note in report.notes)
+    # Last, and the main kind's last of all, so that no table pushes them off the screen.
+    for part in reversed(parts):
+        yield from (Text(), *_answer(part))

@@ -1,4 +1,4 @@
-"""What stands under the table of times: FLOPs, memory and findings, where there are any."""
+"""What stands under the table of times: FLOPs and memory, where there are any."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
@@ -7,7 +7,7 @@ from rich.text import Text
 
 from .._analysis import rates
 from .._model import Rank, Report, Row
-from .._text import printable, rounded, size, with_prefix
+from .._text import rounded, size, with_prefix
 from .columns import whole, whole_cells
 from .grid import Line, grid
 from .outline import outline
@@ -114,11 +114,3 @@ def memory(report: Report, rank: Rank, top: int, width: int) -> Iterator[Text]:
     kept = set(sorted(largest, key=lambda id_: -largest[id_])[:top])
     large = _with_ancestors(rows, lambda row: row.id in kept and largest[row.id] >= least)
     yield from _table(large, figures, width)
-
-
-def findings(report: Report) -> Iterator[Text]:
-    if report.findings:
-        yield Text("Findings", "bold")
-        for number, finding in enumerate(report.findings, 1):
-            yield Text(printable(f"{number}. {finding.text}"))
-        yield Text()

@@ -25,7 +25,7 @@ def _name(change: Change, models: set[str]) -> str:
     if not change.path:
         return "(step's duration)" if change.phase == "duration" else "(whole step)"
     model, _, layer = change.path[-1].partition(".")
-    return layer if layer and models == {model} else change.path[-1]
+    return layer if layer and models == {model} and model in change.path else change.path[-1]
 
 
 def _line(change: Change, models: set[str]) -> Line:

@@ -35,7 +35,8 @@ def _figures(report: Report) -> dict[int, dict[str, float]]:
         if report.clock == "gpu":
             times["Compute"] = rank.gpu_ns - rank.gpu_comm_ns
             times |= {"Comm": rank.gpu_comm_ns, "Waiting": rank.comm_wait_ns}
-            times["GPU idle"] = rank.gpu_idle_ns
+            parts = rank.wall_split
+            times["GPU idle"] = parts.data_ns + parts.idle_ns if parts else rank.gpu_idle_ns
         found[rank.rank] = {
             k: rank._per_step(time) for k, time in times.items() if time is not None
         }

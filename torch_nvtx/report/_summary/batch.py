@@ -1,5 +1,6 @@
 """Reads some files together, and gives the ranks in them. This is what a worker process runs."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from .._readers import files
 from .._readers.source import FileContents, OnProgress
 from . import processes
 from .processes import Process
-from .rank import Member, counted_kinds, summarize
+from .rank import Member, RankSummary, counted_kinds, summarize
 
 if TYPE_CHECKING:
     from .._events import FoundProcess
@@ -34,6 +35,7 @@ class Options:
     step_range: str | None = None
     kind: str | None = None  # in which `step` is looked for
     formulas: Mapping[str, Callable[..., float]] = field(default_factory=dict)  # the user's
+    faster: Mapping[str, float] = field(default_factory=dict)  # for a replay
 
 
 @dataclass
@@ -42,13 +44,19 @@ class Summary:
 
     stored: Report | None = None  # if the file was a JSON report
     processes: list[Process] = field(default_factory=list)
-    ranks: dict[RankKey, Report | None] = field(default_factory=dict)  # None if it lacks the step
+    ranks: dict[RankKey, RankSummary | None] = field(
+        default_factory=dict
+    )  # None if it lacks the step
     step_numbers: set[int] = field(default_factory=set)  # if one was asked for
     notes: list[str] = field(default_factory=list)  # of files with no process to tell them of
 
 
 def key_of(rank: processes.Rank) -> RankKey:
     return tuple((process.file, process.id) for process in rank.processes)
+
+
+def _label(found: "FoundProcess") -> bytes:
+    return found["pid"].rpartition(b"]")[0]
 
 
 def _described(found: "FoundProcess", file: int, contents: FileContents, facts: Facts) -> Process:
@@ -60,6 +68,7 @@ def _described(found: "FoundProcess", file: int, contents: FileContents, facts: 
         runs_a_model=found["runs_a_model"],
         recording=facts.recording,
         origin=contents.host + found["pid"] if is_others_trace and found["pid"] else None,
+        label=_label(found),
         span=found["span"],
         profiler_steps=frozenset(found["profiler_steps"]),
     )
@@ -97,6 +106,8 @@ class Batch:
                     facts.add(text.decode(errors="replace"))
             if facts.rank is None and in_file[found["file"]] == 1:  # a merged trace has the first's
                 facts.rank, facts.rank_count = contents.rank, contents.rank_count
+            elif facts.rank is None and len(digits := re.findall(rb"\d{1,9}", _label(found))) == 1:
+                facts.rank = int(digits[0])
             stated |= facts.flops
             if not found["is_empty"]:
                 self.processes.append(_described(found, file, contents, facts))
@@ -123,7 +134,7 @@ class Batch:
             if kind in counted if wanted is None else names[kind] == wanted:
                 yield number, place
 
-    def summarize(self, key: RankKey, step_numbers: set[int]) -> Report | None:
+    def summarize(self, key: RankKey, step_numbers: set[int]) -> RankSummary | None:
         """None if the rank lacks the step that is asked for. Its numbers go into the set."""
         options, events, place = self._options, self.events(key), self._place(key)
         with self._blaming():
@@ -136,7 +147,7 @@ class Batch:
             is_refused = events.condition()["is_out_of_memory"] and options.step is None
             everything = place(whole=True) if is_refused and not options.whole else None
             members = [self._members[each] for each in key]
-            return summarize(events, members, everything, is_one_step=options.step is not None)
+            return summarize(events, members, everything, options.step is not None, options.faster)
 
 
 def summarize_files(

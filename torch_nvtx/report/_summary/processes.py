@@ -12,6 +12,7 @@ class Process:
     runs_a_model: bool
     recording: str | None  # equal in all the traces that the torch back end made of it
     origin: bytes | None  # in another's torch.profiler trace: its host and its id there
+    label: bytes  # of its rank, in a merged trace
     span: tuple[int, int]
     profiler_steps: frozenset[int]
 
@@ -37,7 +38,7 @@ def into_ranks(processes: Sequence[Process]) -> list[Rank]:
     ranks: list[Rank] = []
     by_identity: dict[object, Rank] = {}
     helpers = []
-    for process in sorted(processes, key=lambda each: (each.file, each.id)):
+    for process in sorted(processes, key=lambda each: (each.file, each.label, each.id)):
         identity = _identity(process)
         if has_leaders and not process.runs_a_model and identity not in leading:
             helpers.append(process)

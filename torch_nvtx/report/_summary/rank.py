@@ -2,20 +2,23 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ..._wire.facts import Facts, Gap
-from .._analysis import kinds, split, tree
+from .._analysis import factors, kinds, split, tree
 from .._analysis.notes import about_gaps
-from .._events import KERNEL_CLASSES, RankEvents
+from .._analysis.replay import RankGraph
+from .._events import KERNEL_CLASSES, Dependencies, RankEvents
 from .._metrics import Need
 from .._model import (
     OUTSIDE,
     Caveats,
     Clock,
     Collectives,
+    CriticalPath,
     Device,
     Kernel,
     Phase,
@@ -39,6 +42,12 @@ class Member:
     file: FileContents
 
 
+@dataclass
+class RankSummary:
+    report: Report
+    graph: RankGraph | None  # None once it has been given up for want of room
+
+
 def counted_kinds(events: RankEvents) -> set[int]:
     """Those whose steps `--steps` counts: the training steps if there are any."""
     every = {at: kind for at, kind in enumerate(events.kinds()) if kind[0] is not None}
@@ -60,13 +69,18 @@ def _sizes_in(text: str | None) -> list[list[int] | None] | None:
 
 class _Builder:
     def __init__(
-        self, events: RankEvents, members: Sequence[Member], everything: RankEvents | None
+        self,
+        events: RankEvents,
+        members: Sequence[Member],
+        everything: RankEvents | None,
+        faster: Mapping[str, float],
     ) -> None:
         self._events, self._sums, self._members = events, Sums(events), members
         self._outline, self._cells, self._steps = events.rows(), events.cells(), events.steps()
         self.condition = events.condition()
         self.clock: Clock = "gpu" if self.condition["has_work"] else "cpu"
         self._classes = {k: v for each in members for k, v in each.facts.classes.items()}
+        self.dependencies = Dependencies(events, self._factors(faster), factors.of_classes(faster))
         self.layers = {k: v for each in members for k, v in each.facts.layers.items()}
         self._gaps = {gap for each in members for gap in each.facts.gaps | each.file.gaps}
         if not self.condition["caveats"]["has_operators"]:
@@ -76,6 +90,14 @@ class _Builder:
         outside = self.condition["outside_kind"]
         if any(kind == outside for *_, kind in self._cells) and outside is not None:
             self.names[outside] = OUTSIDE
+
+    def _factors(self, faster: Mapping[str, float]) -> list[float]:
+        rows = map(self._row_names, self._outline) if faster else ()
+        return factors.of_rows(faster, [*rows])
+
+    def _row_names(self, row: tuple[Any, ...]) -> tuple[int | None, list[str]]:
+        parent, _, name, role, *_ = row
+        return parent, factors.names_of(name, self._classes.get(name) if role == "layer" else None)
 
     def _known(self, kind: int | None) -> set[Need]:
         has: dict[Need, bool] = {
@@ -118,6 +140,12 @@ class _Builder:
         )
         for row in listed:
             row.split = splits[row.id]
+        by_cell, critical = self.dependencies.critical_by_cell(), Counter[int | None]()
+        for (index, _), group in groups.items():
+            critical[index] += round(sum(by_cell[cell] for cell in group))
+        for row in reversed(listed):
+            row.critical_ns = critical[row.id]
+            critical[row.parent] += critical[row.id]
         return listed
 
     def _rank(self, kind: int | None, cells: list[int], rowless: list[int]) -> Rank:
@@ -167,6 +195,13 @@ class _Builder:
                 cells.append(index)
                 (rowless if row is None else groups[row, phase]).append(index)
         rank, rows = self._rank(kind, cells, rowless), self._rows(groups, kind)
+        paths = self.dependencies.critical_by_kind()
+        if kind is not None and kind == self.condition["outside_kind"]:  # only steps have a path
+            for each in rows:
+                each.critical_ns = None
+        else:
+            parts = zip(*(paths if kind is None else [paths[kind]]), strict=True)
+            rank.critical_path = CriticalPath(*map(sum, parts))
         if kind in self.peaks:
             memory.fill_in(rank, rows, self.peaks[kind])
         report = Report(
@@ -189,16 +224,19 @@ class _Builder:
             notes=[*dict.fromkeys(notes)],
         )
 
-    def collectives(self, shown: dict[int, str]) -> list[Collectives]:
-        series: dict[tuple[str | None, str], Collectives] = {}
-        for end, time, group, kernel, kind in sorted(
-            self._events.collectives(), key=lambda c: c[0]
-        ):
-            each = series.setdefault((group, kernel), Collectives(group, kernel, [], [], []))
+    def collectives(self, shown: dict[int, str]) -> tuple[list[Collectives], list[list[int]]]:
+        """With the place of each in the graph."""
+        series: dict[tuple[str | None, str | None], Collectives] = {}
+        places = defaultdict(list)
+        found = sorted(enumerate(self.dependencies.collectives()), key=lambda each: each[1][0])
+        for place, (end, time, critical, group, kernel, kind) in found:
+            each = series.setdefault((group, kernel), Collectives(group, kernel, [], [], [], []))
             each.end_ns.append(end)
-            each.gpu_ns.append(time)
+            each.time_ns.append(time)
+            each.critical_ns.append(critical)
             each.kinds.append(None if kind is None else shown.get(kind))
-        return [*series.values()]
+            places[group, kernel].append(place)
+        return [*series.values()], [*places.values()]
 
     def uncounted(self, shown: dict[int, str]) -> list[Uncounted]:
         times: Counter[str] = Counter()
@@ -209,10 +247,14 @@ class _Builder:
 
 
 def summarize(
-    events: RankEvents, members: Sequence[Member], everything: RankEvents | None, is_one_step: bool
-) -> Report:
+    events: RankEvents,
+    members: Sequence[Member],
+    everything: RankEvents | None,
+    is_one_step: bool,
+    faster: Mapping[str, float],
+) -> RankSummary:
     """Its rank is 0, until `merged` numbers it. `everything` is for `memory.peaks_by_kind`."""
-    builder = _Builder(events, members, everything)
+    builder = _Builder(events, members, everything, faster)
     shown = {at: name for at, name in builder.names.items() if not is_one_step or name != OUTSIDE}
     report = builder.report(next(iter(shown)) if is_one_step else None)
     if len(shown) > 1:
@@ -222,10 +264,13 @@ def summarize(
         report.kinds = [replace(kinds.summary(name, report), ranks=None, rows=None)]
     (rank,) = report.ranks
     rank.caveats, shown = builder.caveats(), shown or {0: "step"}
-    rank.collectives, report.uncounted = builder.collectives(shown), builder.uncounted(shown)
+    rank.collectives, places = builder.collectives(shown)
+    report.uncounted = builder.uncounted(shown)
     if is_one_step:
         rank.outside_steps_ns = 0
     report.cpu_is_inflated = bool(builder.layers) and (
         rank.caveats.has_operators or None in builder.peaks
     )
-    return report
+    numbers = {name: at for at, name in shown.items()}
+    infers = builder.dependencies.inferred() > rank.wall_ns / 100
+    return RankSummary(report, RankGraph(builder.dependencies.graph(), numbers, places, infers))

@@ -15,6 +15,7 @@ const PHASE_FIGURES = [
 ];
 
 function drawSummary({ rank }) {
+  byId("answer").textContent = rank.answer;
   const times = rank.stepTimes ?? [];
   const [low, high] = [times.reduce((a, b) => Math.min(a, b), Infinity), highest(times)];
   const spread = times.length > 1 ? `${time(low)} to ${time(high)} ms (${count(rank.steps)}\u00A0steps)` : "";
@@ -145,6 +146,7 @@ function columnsOf(rows) {
     figure("Calls", 44, (row) => row.calls, count),
     ...overview.parts.map(([, title], at) => figure(title, title.length > 6 ? 9 * title.length + 4 : 56, (row) => row.parts[at])),
     figure("Own", 56, (row) => row.own),
+    figure("Critical", 56, (row) => row.critical),
     figure("CPU", 56, (row) => row.cpu),
     figure("Share", 56, (row) => row.share, percent),
   ].filter(({ value }) => rows.some(value));
