@@ -64,7 +64,7 @@ template <typename Item>
 void fill(std::vector<Item>& items, const py::handle bytes) {
   const auto text = bytes.cast<std::string_view>();
   items.resize(text.size() / sizeof(Item));
-  std::copy_n(text.data(), items.size() * sizeof(Item), reinterpret_cast<char*>(items.data()));
+  std::copy_n(text.begin(), items.size() * sizeof(Item), reinterpret_cast<char*>(items.data()));
 }
 
 // Only for the way from a worker, which runs the same build. It is no stored format.

@@ -76,7 +76,7 @@ def test_results_keep_their_figures():
     stored_report, report_now = (
         json.loads(report.render(o["report"], "json")) for o in (loaded, current)
     )
-    assert stored_report["rows"] == report_now["rows"]
+    assert stored_report["rows"] == [row | {"critical_ns": None} for row in report_now["rows"]]
     assert "2 steps" in report.render(loaded["report"])
     assert report.diff(loaded["report"], current["report"]).regressions(0) == []
     assert (len(loaded["diff"].changes), loaded["diff"].changes[0].kind) == (9, "step")

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from support.exports import AUTOGRAD
+from support.exports import AUTOGRAD, Export
 from torch_nvtx import report
 
 MS = 1_000_000
@@ -53,7 +53,7 @@ def launches(milliseconds, *what):
 
 # The row to blame, the cost per step in ms, a job with the fault, and one with too little of it.
 FAULTS = {
-    "data_wait": ("data", 30, {"data": 30}, {"data": 2}),
+    "data_wait": ("data", 30, {"data": 30}, {"data": 1}),
     "host_sync": ("net.head", 15, {"in_layer": waits_then(15)}, {"in_layer": waits_then(0)}),
     "launch_bound": (
         "net.head",
@@ -61,13 +61,13 @@ FAULTS = {
         {"in_layer": tiny_kernels(400)},
         {"in_layer": tiny_kernels(9)},
     ),
-    "copies": ("net.head", 20, *({"in_layer": launches(n, "", "MEMCPY")} for n in (20, 2))),
+    "copies": ("net.head", 20, *({"in_layer": launches(n, "", "MEMCPY")} for n in (20, 1))),
     "exposed_comm": (
         "net.head",
         20,
-        *({"in_layer": launches(n, "ncclAllReduce")} for n in (20, 2)),
+        *({"in_layer": launches(n, "ncclAllReduce")} for n in (20, 1)),
     ),
-    "recompute": ("net.body", 20, {"again": 20}, {"again": 2}),
+    "recompute": ("net.body", 20, {"again": 20}, {"again": 1}),
     "full_precision": ("net.body", 30, {"kernel": "ampere_sgemm_128x64"}, {"kernel": "bf16_gemm"}),
 }
 
@@ -81,6 +81,27 @@ def test_a_fault_is_found_in_its_row(export, read, code):
     assert (finding.code, result.rows[finding.row].name) == (code, name)
     assert finding.cost_ns / 3 / MS == pytest.approx(cost, rel=0.05)
     assert f"1. `{name}`" in str(result)
+
+
+CURED = {
+    "data_wait": ({}, "data"),
+    "host_sync": ({"in_layer": lambda process: process.wait(15 * MS)}, "syncs"),
+    "launch_bound": ({"in_layer": lambda p: [p.launch(2000) for _ in range(400)]}, "launches"),
+    "copies": ({}, "copies"),
+    "exposed_comm": ({}, "comm"),
+    "recompute": ({}, "recompute"),
+}
+
+
+@pytest.mark.parametrize("code", CURED)
+def test_a_finding_predicts_the_job_without_its_fault(tmp_path, code):
+    paths = tmp_path / "before.sqlite", tmp_path / "after.sqlite"
+    for path, options in zip(paths, (FAULTS[code][2], CURED[code][0]), strict=True):
+        run((export := Export()).process(), **options)
+        export.save(path)
+    cured = pytest.approx(report.read(paths[1]).ranks[0].wall_ns / 3, rel=0.02)
+    assert report.read(paths[0]).findings[0].step_after_ns == cured
+    assert report.what_if(paths[0], without=CURED[code][1]).predicted_ns == cured
 
 
 @pytest.mark.parametrize("code", FAULTS)

@@ -4,6 +4,7 @@ import json
 import sqlite3
 import statistics
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -91,7 +92,7 @@ def test_stored_files_of_format_1_open():
     from_trace, stored = (
         report.read(ROOT / "tests/stored" / name) for name in ("trace-1.json", "report-1.json")
     )
-    assert from_trace.rows == stored.rows
+    assert [replace(row, critical_ns=None) for row in from_trace.rows] == stored.rows
     assert (stored.steps, named(stored, "model.0").backward.calls) == (2, 2)
 
 

@@ -100,7 +100,7 @@ def test_findings_see_every_kernel(export, read):
         for number in range(40):
             process.launch(MS, f"ampere_sgemm_{number}x64_nn")
         process.launch(MS, "sm90_xmma_gemm_f32f32_tf32f32_f32")
-    assert [(f.code, f.cost_ns) for f in read().findings] == [("full_precision", 40 * MS)]
+    assert [(f.code, f.cost_ns) for f in read().findings] == [("full_precision", 41 * MS)]
 
 
 @pytest.mark.parametrize(

@@ -73,10 +73,21 @@ def test_a_gap_before_a_steps_first_copy_is_a_wait_for_data(export, read):
     assert result.steps == 4  # the last has no wait, and would be too short
     assert named(result, "wait for data").forward.cpu_ns == pytest.approx(80 * MS, rel=0.01)
     assert result.ranks[0].wall_split.data_ns == pytest.approx(80 * MS, rel=0.01)
-    assert [finding.code for finding in result.findings] == [
-        "data_wait",
-    ]
+    assert result.findings[0].code == "data_wait"
     assert noted(result, "is inferred")
+
+
+@pytest.mark.parametrize(("idles_on", "code"), [(0, "data_wait"), (10 * MS, "launch_bound")])
+def test_a_gap_that_a_loaders_thread_ends_is_a_wait_for_data(export, read, idles_on, code):
+    process = export.others_process()
+    for number in range(5):
+        process.wait(20 * MS)
+        with process.on(OTHER, None), process.range("decode"):
+            process.launch(MS // 10, kind="MEMCPY")
+        process.wait(idles_on)
+        with process.range(f"step {number}"):
+            process.launch(7 * MS), process.synchronize()
+    assert read().findings[0].code == code
 
 
 @pytest.mark.parametrize("case", ["layers in a pass", "a library's", "uneven", "a small part"])

@@ -4,6 +4,7 @@ import json
 import random
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 
 import pytest
@@ -35,6 +36,8 @@ def write_ranks(folder, count, delay=lambda rank, step: 0, group=None, first=lam
                 trace.kernel(wait + TRANSFER, "ncclDevKernel_AllReduce")
                 if group:
                     trace.events[-1]["args"] |= {"Process Group Name": str(group(rank))}
+                start = trace.events[-1]["ts"] + 1
+                trace.add("cuda_runtime", "cudaDeviceSynchronize", start, trace.now - start, {})
         about = {"rank": rank, "world_size": count}
         (folder / f"{rank:04}.json").write_text(trace.text(distributedInfo=about))
     return sorted(folder.glob("*.json"))
@@ -46,6 +49,19 @@ def late(rank, step):
 
 def transfers(result):
     return [(rank.gpu_comm_ns - rank.comm_wait_ns) / rank.steps / 1000 for rank in result.ranks]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_straggler_is_named_with_the_step_that_the_others_would_take(tmp_path, first):
+    (cured := tmp_path / "cured").mkdir()
+    (slow := tmp_path / "slow").mkdir()
+    write_ranks(cured, 4, first=lambda rank: first * (rank == 1))
+    write_ranks(slow, 4, late, first=lambda rank: first * (rank == 1))
+    after = pytest.approx(max(r.wall_ns / r.steps for r in report.read(cured).ranks), rel=0.02)
+    result = report.read(slow)
+    top = result.findings[0]
+    assert (top.code, top.rank, result.rows[top.row].name) == ("straggler", 2, "Linear_0")
+    assert top.step_after_ns == report.what_if(slow, without="stragglers").predicted_ns == after
 
 
 @pytest.mark.parametrize("first", [0, 1, 2])
@@ -76,8 +92,11 @@ def test_stored_reports_merge_as_if_their_profiles_were_read_together(tmp_path):
     for stored, own in parts.items():
         stored.write_text(report.render(part := report.read(*own), "json"))
         assert noted(part, "Missing from this report")
-    assert report.read(*parts) == report.read(*paths)
-    assert report.read(tmp_path / "a.out", *paths[2:]) == report.read(*paths)
+    whole = report.read(*paths)
+    for merged in report.read(*parts), report.read(tmp_path / "a.out", *paths[2:]):
+        assert replace(merged, findings=whole.findings, notes=whole.notes) == whole
+        assert merged.findings[0].code == whole.findings[0].code == "straggler"
+        assert noted(merged, "predict nothing")
     with pytest.raises(report.Error, match="two of them hold rank 2"):
         report.read(*parts, paths[2])
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+from contextlib import nullcontext
 
 import pytest
 
@@ -88,13 +89,25 @@ def test_a_large_cost_that_is_hidden_is_no_finding(path):
     assert result.findings == []
 
 
+@pytest.mark.parametrize("shows_the_cpu", [False, True])
+def test_a_cost_behind_a_cpu_of_which_nothing_is_known_has_no_prediction(path, shows_the_cpu):
+    machine = Machine()
+    with machine.step(0), machine.module("Net_0") if shows_the_cpu else nullcontext():
+        machine.launch(6000, name="sgemm"), machine.cpu(6100)
+    path.write_text(machine.text())
+    found = [(each.code, each.step_after_ns) for each in report.read(path).findings]
+    assert found == ([] if shows_the_cpu else [("full_precision", None)])
+
+
 def test_a_launch_into_a_full_queue_is_a_wait(path):
     machine = Machine()
     for step in range(STEPS):
         with machine.step(step), machine.module("Net_0"):
-            machine.launch(9000), machine.launch(500), machine.launch(500)
-            machine.events[-2]["dur"] += 9005
-            machine.cpu(9005)
+            machine.launch(9000)
+            room = machine._free[7]
+            machine.launch(500), machine.launch(500)
+            machine.events[-2]["dur"] += room + 5 - machine.now
+            machine.now = room + 5
     path.write_text(machine.text())
     assert report.what_if(path, faster={"other": 10}).predicted_ns < 1_100_000
 
@@ -105,6 +118,18 @@ def test_a_wait_that_the_profiler_left_out_is_told_from_the_cpus_work(path, sile
     stream_programs.run(path, layers)
     found = report.what_if(path, faster={"other": 10})
     assert found.predicted_ns == pytest.approx(1000 * after, rel=0.02)
+
+
+@pytest.mark.parametrize(("kernel", "after"), [("ncclKernel_AllReduce", 0), ("kernel", 90_000)])
+def test_a_long_call_within_a_collective_is_held_up_by_it(path, kernel, after):
+    machine = Machine()
+    for step in range(STEPS):
+        with machine.step(step):
+            machine.launch(90_000, name=kernel), machine.cpu(100)
+            machine._call("cudaMalloc", machine.now + 50_000), machine.sync_stream()
+    path.write_text(machine.text())
+    found = report.what_if(path, without="comm")
+    assert found.predicted_ns == pytest.approx(1000 * after, abs=200_000)
 
 
 def test_what_the_replay_cannot_explain_it_does_not_predict(path):

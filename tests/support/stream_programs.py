@@ -62,7 +62,7 @@ class Machine(TorchTrace):
 
 
 def run(path, layers, faster=None, has_syncs=True):
-    """Each layer is a list of Machine's calls. Returns the mean step, until all its work is done."""
+    """Each layer is a list of Machine's calls. Returns the mean step, until its work is done."""
     machine = Machine(has_syncs)
     began = machine.now
     for step in range(STEPS):

@@ -410,3 +410,13 @@ class Report(Record):
         The keys are the CSV's columns.
         """
         return list(PRESENTERS["records"](self))
+
+
+@dataclass(frozen=True, slots=True)
+class Predicted(Record):
+    """What the first profile's top finding said of a step, beside what the second measured."""
+
+    code: str
+    before_ns: float
+    predicted_ns: float
+    after_ns: float

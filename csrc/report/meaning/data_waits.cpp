@@ -1,5 +1,5 @@
 // Finds the waits for data that no range names: a gap that ends in a step's first launch, if that
-// is a copy to the device.
+// is a copy to the device, or that ends as another thread has brought a batch there.
 #include <algorithm>
 #include <set>
 #include <utility>
@@ -47,6 +47,17 @@ Span longest_gap(const Spans& activity, const Spans& steps, Span span) {
   return longest;
 }
 
+bool ends_with_a_loaders_batch(const Names& names, const Process& process, Span gap) {
+  bool copies = false;
+  Time last = kEarliest;
+  auto work = first_from(process.work, gap.start, [](auto& each) { return each.launch.time; });
+  for (; work != process.work.end() && work->launch.time < gap.end; ++work) {
+    copies = copies || names.of(*work).has(Trait::kToDevice);
+    last = work->launch.time;
+  }
+  return copies && gap.end - last < kShortestWait;
+}
+
 }  // namespace
 
 void find_unnamed_data_waits(Events& events, const Names& names, Process& process) {
@@ -72,6 +83,7 @@ void find_unnamed_data_waits(Events& events, const Names& names, Process& proces
   const Spans activity = find_activity(process, steps, edges, thread);
   const Spans in_steps(steps);
   std::vector<Range> waits;
+  Time waited = 0;
   Time previous = *edges.begin() - 1;  // launch
   for (const Work& work : process.work) {
     const Time time = work.launch.time;
@@ -80,23 +92,23 @@ void find_unnamed_data_waits(Events& events, const Names& names, Process& proces
       continue;
     }
     const Time since = std::exchange(previous, std::max(previous, time));
-    const auto edge = edges.upper_bound(since);
-    if (edge == edges.end() || *edge > time || !names.of(work).has(Trait::kToDevice)) {
+    if (time - since < kShortestWait) {
       continue;
     }
+    const auto edge = edges.upper_bound(since);
+    const bool begins_a_step = edge != edges.end() && *edge <= time;
     const Span longest = longest_gap(activity, in_steps, {since, time});
-    if (longest.end - longest.start >= kShortestWait) {
+    if (longest.end - longest.start >= kShortestWait &&
+        ((begins_a_step && names.of(work).has(Trait::kToDevice)) ||
+         ends_with_a_loaders_batch(names, process, longest))) {
       Range& wait = waits.emplace_back();
       wait.start = longest.start + 1;
       wait.end = longest.end - 1;
+      waited += wait.end - wait.start;
       wait.thread = thread;
       wait.name = events.strings.intern("wait for data");
       wait.domain = events.strings.intern(wire::kLoopDomain);
     }
-  }
-  Time waited = 0;
-  for (const Range& wait : waits) {
-    waited += wait.end - wait.start;
   }
   if (waited > in_steps.length() / kSmallestPart) {
     process.has_inferred_data_waits = true;

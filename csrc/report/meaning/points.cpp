@@ -13,6 +13,9 @@ namespace {
 // An operator that calls itself again stood in for that call. Autocast changes only the type. A
 // wrapper such as DTensor may also try the call on fake tensors, so what ran cannot be told.
 void revise_by_inner_call(Point& outer, const Cost& inner) {
+  if (inner.name != outer.cost->name) {
+    return;
+  }
   if (inner.status == Cost::kCounted && inner.flops == outer.cost->flops) {
     outer.cost = &inner;
   } else {
@@ -46,7 +49,7 @@ void add_operations(const Events& events, const Process& process, std::vector<Po
     if (is_outermost && !operation.has_byte_marks) {
       points.push_back({operation.start, thread, Point::kBytes, 0, cost.bytes});
     }
-    if (operation.end <= settled_until && cost.name == points[settled].cost->name) {
+    if (operation.end <= settled_until) {
       revise_by_inner_call(points[settled], cost);
     }
     Cost::Status status = operation.end <= settled_until ? Cost::kLight : cost.status;

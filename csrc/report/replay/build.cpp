@@ -291,9 +291,21 @@ class Builder {
       tail = join(tail, events_[use->event]);
     } else if (traits.has(Trait::kMakesStreamWait)) {
       threads_[call.thread].has_made_a_stream_wait = true;
+    } else if (is_held_up_by_collective(call)) {
+      wait(call, kNone, kCommunication | kStragglers | kLaunches);
     } else {
       wait_if_blocked(call);
     }
+  }
+
+  // Calls such as cudaMalloc need the device, and a collective that spins there keeps them waiting.
+  bool is_held_up_by_collective(const Call& call) const {
+    constexpr std::size_t kMostTries = 16;
+    const auto& all = built_.collectives;
+    const auto latest = all.end() - static_cast<std::ptrdiff_t>(std::min(all.size(), kMostTries));
+    return call.end - call.start >= kSilence && std::any_of(latest, all.end(), [&](auto& each) {
+             return each.span.start <= call.start && call.end < each.span.end;
+           });
   }
 
   // What a synchronize waited for, of the work that had ended as it returned.

@@ -40,6 +40,7 @@ void add_cpu_time(const Rank& rank, const Lanes& lanes, std::vector<std::vector<
                   std::vector<double>& by_cell) {
   std::vector<Spans> whole;
   std::vector<Spans> own;
+  own.reserve(lanes.count());
   for (Index lane = 0; lane < lanes.count(); ++lane) {
     own.push_back(whole.emplace_back(std::move(spans[lane])).without(lanes.helped(lane)));
   }

@@ -17,9 +17,9 @@ inline constexpr unsigned kLaunches = 1U << 2U;
 inline constexpr unsigned kHostCopies = 1U << 3U;
 inline constexpr unsigned kCommunication = 1U << 4U;
 inline constexpr unsigned kRecomputing = 1U << 5U;
-inline constexpr unsigned kStragglers = 1U << 6U;  // no node has it
+inline constexpr unsigned kStragglers = 1U << 6U;
 inline constexpr unsigned kAnyCopies = 1U << 7U;
-// No node has this either. Collectives take no time, but ranks still wait for each other in them.
+// No node has this. Collectives take no time, but ranks still wait for each other in them.
 inline constexpr unsigned kTransfers = 1U << 8U;
 
 // It begins when both of its edges allow, and never before the nodes that they come from began.
@@ -42,6 +42,8 @@ struct Node {
   std::uint16_t causes = 0;
   Kind kind = kCpu;
   std::uint8_t precision = 3;  // as the enum Precision
+
+  [[nodiscard]] bool is_sync() const { return kind == kWait && (causes & kSyncs) != 0; }
 };
 
 // Work that is left out, and holds up the steps after it.
@@ -140,8 +142,7 @@ void walk_critical_path(const Graph& graph, const Schedule& schedule, Index peri
   for (Index index = last; index != kNone && until > whole.start;) {
     const Node& node = graph.nodes[index];
     const auto ready = [&](std::size_t edge) {
-      const bool is_cut =
-          edge == 1 && node.kind == Node::kWait && (node.causes & ignored & kSyncs) != 0;
+      const bool is_cut = edge == 1 && node.is_sync() && (ignored & kSyncs) != 0;
       const Index from = node.from.at(edge);
       return from != kNone && !is_cut ? schedule.nodes[from].end + node.lag.at(edge) : kEarliest;
     };

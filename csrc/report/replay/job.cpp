@@ -57,6 +57,7 @@ class Job::Replay {
     Index next = 0;
     std::size_t stop = 0;
     Time forgiven = 0;  // its clock is this much ahead, once it has been cured of lateness
+    Time lateness = 0;  // of its last collective
   };
   struct Arrival {
     Index seat;
@@ -75,7 +76,7 @@ class Job::Replay {
   }
 
   [[nodiscard]] Time start_of(const Node& node, const std::vector<Span>& times) const {
-    const bool is_cut = node.kind == Node::kWait && (node.causes & change_.without & kSyncs) != 0;
+    const bool is_cut = node.is_sync() && (change_.without & kSyncs) != 0;
     Time start = node.from[0] == kNone ? 0 : kEarliest;
     for (std::size_t edge = 0; edge < (is_cut ? 1 : 2); ++edge) {
       if (const Index from = node.from[edge]; from != kNone) {
@@ -114,10 +115,27 @@ class Job::Replay {
     }
   }
 
+  // A rank whose window began later starts with what the others had gained by then.
+  void catch_up(const std::vector<Seat>& seats, std::vector<Arrival>& present) {
+    const auto has_met = [&](Arrival each) { return ranks_[seats[each.seat].rank].stop > 0; };
+    const auto earlier = std::find_if(present.begin(), present.end(), has_met);
+    if (earlier == present.end()) {
+      return;
+    }
+    const Time lateness = ranks_[seats[earlier->seat].rank].lateness;
+    for (Arrival& each : present) {
+      if (!has_met(each)) {
+        each.lateness += lateness;
+        ranks_[seats[each.seat].rank].forgiven -= lateness;
+      }
+    }
+  }
+
   void meet(Index meeting) {
     const std::vector<Seat>& seats = job_.meetings_[meeting];
     std::vector<Arrival> present = std::exchange(arrivals_[meeting].first, {});
     arrivals_[meeting].second += present.size();
+    catch_up(seats, present);
     const bool forgives = (change_.without & kStragglers) != 0;
     const auto deciding =
         present.begin() + static_cast<std::ptrdiff_t>((present.size() - 1) / (forgives ? 2 : 1));
@@ -138,6 +156,7 @@ class Job::Replay {
       }
       state.clock.add(state.next++);
       ++state.stop;
+      state.lateness = deciding->lateness;
       ready_.push_back(seat.rank);
     }
   }

@@ -48,6 +48,7 @@ Lanes::Lanes(const Rank& rank, const std::vector<Period>& periods, const Factors
       is_on_lane_(lanes_.size()),
       has_own_lane_(lanes_.size()) {
   assign_threads(periods);
+  find_help();
   find_segments(factors);
 }
 
@@ -77,10 +78,9 @@ void Lanes::assign_threads(const std::vector<Period>& periods) {
   segments_.resize(std::max<Index>(count, 1));
 }
 
-void Lanes::find_segments(const Factors& factors) {
-  const Placement& placement = rank_->placement;
+void Lanes::find_help() {
   std::vector<std::vector<Span>> helping(count());
-  for (const Stretch& stretch : placement.stretches) {
+  for (const Stretch& stretch : rank_->placement.stretches) {
     if (is_helper(stretch.thread)) {
       auto& spans = helping[lanes_[stretch.thread]];
       const bool goes_on = !spans.empty() && spans.back().end == stretch.span.start;
@@ -90,6 +90,10 @@ void Lanes::find_segments(const Factors& factors) {
   for (auto& spans : helping) {
     helped_.emplace_back(std::move(spans));
   }
+}
+
+void Lanes::find_segments(const Factors& factors) {
+  const Placement& placement = rank_->placement;
   const std::vector<std::uint16_t> of_rows = causes_of_rows(placement.tree);
   const bool has_gpu = !rank_->coverage.work.empty();
   for (const Stretch& stretch : placement.stretches) {

@@ -44,6 +44,7 @@ class Lanes {
 
  private:
   void assign_threads(const std::vector<Period>& periods);
+  void find_help();
   void find_segments(const Factors& factors);
 
   const Rank* rank_;

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from ..._errors import Error
 from ..._wire import LOOP_DOMAIN
-from .._model import PARTS, Clock, Rank, Record, Report, Row
+from .._model import PARTS, Clock, Predicted, Rank, Record, Report, Row
 from .._text import duration, listed_numbers, runs_in
 from . import kinds, names, split, tree, upgrade, views
 from .replay import mean_step
@@ -59,16 +59,6 @@ class CostChange(Record):
     before: float
     after: float
     kind: str
-
-
-@dataclass(frozen=True, slots=True)
-class Predicted(Record):
-    """What the first profile's top finding said of a step, beside what the second measured."""
-
-    code: str
-    before_ns: float
-    predicted_ns: float
-    after_ns: float
 
 
 @dataclass(frozen=True, slots=True)

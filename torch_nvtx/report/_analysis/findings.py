@@ -53,6 +53,12 @@ class _Job:
         has_captures = self.rank.caveats is not None and self.rank.caveats.has_captures
         return has_captures and self.rank.gpu_ns < self.rank.wall_ns / 100
 
+    @property
+    def hides_the_cpu(self) -> bool:
+        """Whether it shows only steps and launches, so that a wait looks like the CPU's work."""
+        syncs = sum(_total(row, lambda cell: cell.syncs) for row in self.rows)
+        return self.report.clock == "gpu" and len(self.rows) == 1 and not syncs
+
     def cost(self, time: float) -> str:
         unit = "a step" if self.rank.steps else "in all"
         return f"{duration(self.rank._per_step(time))} {unit}"
@@ -316,6 +322,10 @@ def _with_gain(finding: Finding, cure: Change | None, job: _Job) -> Finding:
         return finding
     after = job.replay.outcome(job.report, cure).step_ns
     gain = (job.replay.replayed(job.report) - after) * max(job.report.steps, 1)
+    if gain < _LEAST_GAIN * job.rank.wall_ns <= finding.cost_ns / 10 and job.hides_the_cpu:
+        path = job.replay.outcome(job.report, cure, with_path=True).path
+        if path is not None and path._largest == "cpu":
+            return finding
     text = f"With that cured, {'a step' if job.rank.steps else 'all'} would take {duration(after)}."
     return replace(
         finding, text=f"{finding.text} {text}", step_after_ns=round(after), gain_ns=round(gain)

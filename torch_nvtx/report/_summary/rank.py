@@ -197,8 +197,8 @@ class _Builder:
         rank, rows = self._rank(kind, cells, rowless), self._rows(groups, kind)
         paths = self.dependencies.critical_by_kind()
         if kind is not None and kind == self.condition["outside_kind"]:  # only steps have a path
-            for each in rows:
-                each.critical_ns = None
+            for outside in rows:
+                outside.critical_ns = None
         else:
             parts = zip(*(paths if kind is None else [paths[kind]]), strict=True)
             rank.critical_path = CriticalPath(*map(sum, parts))
