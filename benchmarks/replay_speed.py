@@ -5,7 +5,6 @@ python benchmarks/replay_speed.py
 
 import json
 import random
-import resource
 import subprocess
 import sys
 import tempfile
@@ -38,6 +37,11 @@ def write(folder: Path, ranks: int, steps: int) -> None:
         (folder / f"rank{rank}.json").write_text(text)
 
 
+def peak_memory() -> float:
+    """In MB. That of getrusage would include the parent's."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
 def read_here(folder: str) -> None:
     """Prints the CPU time of the whole report and of its replays, its findings, and the memory.
 
@@ -65,10 +69,10 @@ def read_here(folder: str) -> None:
     vars(rank)["Dependencies"] = timed(build)
     for name in ("__init__", "outcome"):
         setattr(Replay, name, timed(getattr(Replay, name)))
-    began, before = time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    began, before = time.process_time(), peak_memory()
     with ThreadPoolExecutor(1) as one:
         findings = report.read(folder, executor=one).findings
-    memory = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    memory = peak_memory() - before
     predicted = sum(each.step_after_ns is not None for each in findings)
     print(time.process_time() - began, spent[0], predicted, memory)
 

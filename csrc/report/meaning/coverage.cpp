@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <future>
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
@@ -99,9 +100,22 @@ class CoverageChooser {
         map.finish();
       }
     }
+    // Both are long, and neither touches what the other fills.
+    auto others = std::async([this] { add_work_and_points(); });
     for (const Index index : processes_) {
       find_crossing_names(events_.processes[index]);
       add_ranges(index);
+    }
+    drop_irregular_pieces();
+    sort_unless_sorted(coverage_.ranges,
+                       [](const Range& a, const Range& b) { return comes_first(a, b); });
+    others.get();
+    return std::move(coverage_);
+  }
+
+ private:
+  void add_work_and_points() {
+    for (const Index index : processes_) {
       add_work(index);
       coverage_.has_operations |= !events_.processes[index].details.operations.empty();
       for (const Point& point :
@@ -116,15 +130,10 @@ class CoverageChooser {
     }
     sort_unless_sorted(coverage_.points,
                        [](const Point& a, const Point& b) { return a.time < b.time; });
-    auto& ranges = coverage_.ranges;
-    drop_irregular_pieces();
-    sort_unless_sorted(ranges, comes_first);
     sort_unless_sorted(coverage_.work,
                        [](const Work& a, const Work& b) { return a.launch.time < b.launch.time; });
-    return std::move(coverage_);
   }
 
- private:
   void add_steps(Index process) {
     const ProcessSteps steps = read_steps(events_.processes[process], events_.strings, window_,
                                           has_window_, choices_.whole);

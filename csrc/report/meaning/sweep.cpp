@@ -1,6 +1,7 @@
 // Walks once through a rank's ranges, launches and other events in the order of time, with a stack
 // of open ranges for each thread.
 #include <algorithm>
+#include <array>
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -16,6 +17,25 @@ namespace {
 struct Around {
   std::vector<const Open*> ranges;
   const Open* innermost = nullptr;
+};
+
+// A map in which the same key is mostly asked for again and again.
+template <typename State>
+class States {
+ public:
+  State& operator[](Index key) {
+    auto& [known, state] = recent_[key % recent_.size()];
+    if (state == nullptr || known != key) {
+      known = key;
+      state = &all[key];
+    }
+    return *state;
+  }
+
+  std::unordered_map<Index, State> all;
+
+ private:
+  std::array<std::pair<Index, State*>, 16> recent_{};
 };
 
 class Sweep {
@@ -34,7 +54,7 @@ class Sweep {
     for (const Range& range : coverage.ranges) {
       const Thread& thread = events.threads[range.thread];
       ProcessState& process = processes_[thread.process];
-      if (threads_.try_emplace(range.thread).second && thread.is_caller) {
+      if (threads_.all.try_emplace(range.thread).second && thread.is_caller) {
         process.callers.push_back(range.thread);
       }
       process.has_gradients |= range.role == Role::kGradient;
@@ -44,7 +64,7 @@ class Sweep {
         nodes[thread.process].push_back({range.start, range.end});
       }
     }
-    for (auto& [index, process] : processes_) {
+    for (auto& [index, process] : processes_.all) {
       process.engine_busy = Spans(std::move(process.has_gradients ? busy[index] : nodes[index]));
     }
   }
@@ -70,7 +90,7 @@ class Sweep {
       launch(work);
     }
     reach(kLatest);
-    for (const auto& [thread, state] : threads_) {
+    for (const auto& [thread, state] : threads_.all) {
       advance(thread, kLatest);
     }
     result_.has_unmapped_nodes = replays_.has_unmapped_nodes();
@@ -336,8 +356,8 @@ class Sweep {
   Coverage& coverage_;
   Choices choices_;
   std::vector<Placed> placed_;  // for each range
-  std::unordered_map<Index, ThreadState> threads_;
-  std::unordered_map<Index, ProcessState> processes_;
+  States<ThreadState> threads_;
+  States<ProcessState> processes_;
   Around around_;
   std::vector<Index> cells_;
   std::vector<Index> last_places_;
