@@ -59,6 +59,9 @@ setup(
             "python/message_cache.cpp",
             "python/frames.cpp",
             "python/termination.cpp",
+            "python/sampling.cpp",
+            "python/stacks.cpp",
+            "sampler/*.cpp",
         ),
         extension("report._events", "report/*/*.cpp", "python/report_*.cpp"),
         # Loaded by NVTX, never imported.

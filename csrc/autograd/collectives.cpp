@@ -140,6 +140,7 @@ void mark_wait_at_end_of_backward(const c10::intrusive_ptr<c10d::Work>& work) {
 
 void communicate(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                  torch::jit::Stack* stack) {
+  core->note_collective();
   const TorchNvtxToken token = open_communication();
   const auto closer = c10::make_scope_exit([token] { core->close(token); });
   auto call = core->admit(0) ? std::optional<CollectiveCall>(std::in_place, op.schema(), *stack)

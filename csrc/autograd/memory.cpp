@@ -35,6 +35,10 @@ std::uint64_t number_of(const void* address) { return reinterpret_cast<std::uint
 void mark(const Memory& event) {
   if (marks_memory) {
     core->mark_text(wire::Meaning::kMemory, wire::memory_text(event).c_str());
+    if (constexpr std::int64_t kLarge = 16'384;
+        event.kind == Memory::kChange && event.bytes >= kLarge) {
+      core->note_allocation();
+    }
   }
 }
 

@@ -12,7 +12,7 @@
 #include "wire/wire.h"
 
 // Raised whenever a struct below changes.
-inline constexpr std::uint32_t kTorchNvtxApiVersion = 4;
+inline constexpr std::uint32_t kTorchNvtxApiVersion = 5;
 
 extern "C" {
 
@@ -57,5 +57,7 @@ struct TorchNvtxApi {
   // Counts an event that passes through no sink. False if nothing is being recorded.
   bool (*admit)(std::size_t text_bytes);
   void (*connect_profiler)(const TorchNvtxProfiler* profiler);
+  void (*note_collective)();  // as one begins
+  void (*note_allocation)();  // marks the line that made the one which was just marked
 };
 }

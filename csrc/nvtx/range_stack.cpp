@@ -1,5 +1,8 @@
 #include "nvtx/range_stack.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <unordered_map>
 #include <utility>
@@ -42,7 +45,30 @@ auto find_serial(Ranges& ranges, std::uint64_t serial) {
 
 }  // namespace
 
-RangeStack::RangeStack() : thread_(next_thread()) {
+ThreadId this_thread_id() {
+  return {pthread_self(), static_cast<std::int32_t>(syscall(SYS_gettid))};
+}
+
+std::vector<ThreadId> RangeStack::threads_in_ranges() {
+  std::vector<ThreadId> threads;
+  const pid_t process = getpid();
+  const std::scoped_lock lock(fork_safe_mutex<RangeStack>());
+  for (const auto& [thread, stack] : directory()) {
+    if (stack->is_in_range_.load(std::memory_order_relaxed) && stack->process_ == process) {
+      threads.push_back(stack->id_);
+    }
+  }
+  return threads;
+}
+
+void RangeStack::forget_threads_of_parent() {
+  RangeStack& own = of_this_thread();
+  const std::scoped_lock lock(fork_safe_mutex<RangeStack>());
+  own.id_ = this_thread_id();
+  own.process_ = getpid();
+}
+
+RangeStack::RangeStack() : thread_(next_thread()), process_(getpid()) {
   const std::scoped_lock lock(fork_safe_mutex<RangeStack>());
   directory().emplace(thread_, this);
 }
@@ -68,6 +94,7 @@ Token RangeStack::open(const Label& label, Kind kind, Phase phase, std::uint64_t
                      sink != nullptr ? label.share() : nullptr, nullptr, id, ++last_serial_,
                      observer});
   push(ranges_.back());
+  note_depth();
   return {thread_, last_serial_};
 }
 
@@ -79,6 +106,7 @@ Token RangeStack::open_text(wire::Meaning meaning, std::string_view text) {
   range.serial = ++last_serial_;
   range.text = std::make_unique<std::string>(text);
   push(range);
+  note_depth();
   return {thread_, last_serial_};
 }
 
@@ -88,6 +116,7 @@ void RangeStack::close_top() {
   const auto* observer = range.observer;
   const std::uint64_t serial = range.serial;
   ranges_.pop_back();
+  note_depth();
   if (observer != nullptr) {
     observer->left(serial);
   }

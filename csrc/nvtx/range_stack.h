@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -16,6 +18,13 @@ namespace torch_nvtx {
 
 // Names one open range. A thread's serials only grow.
 using Token = TorchNvtxToken;
+
+struct ThreadId {
+  pthread_t handle;
+  std::int32_t number;  // the system's
+};
+
+ThreadId this_thread_id();
 
 // What closes a range.
 enum class Kind : std::uint8_t {
@@ -44,6 +53,9 @@ struct OpenRange {
 class RangeStack {
  public:
   static RangeStack& of_this_thread();
+  static std::vector<ThreadId> threads_in_ranges();
+  // A forked child has only the thread that forked, and that has a new number.
+  static void forget_threads_of_parent();
 
   RangeStack(const RangeStack&) = delete;
   RangeStack(RangeStack&&) = delete;
@@ -73,6 +85,7 @@ class RangeStack {
   RangeStack();
   ~RangeStack();
 
+  void note_depth() { is_in_range_.store(!ranges_.empty(), std::memory_order_relaxed); }
   void close_top();
   bool close_here(std::uint64_t serial);
   void close_requested();
@@ -80,6 +93,9 @@ class RangeStack {
   std::uint64_t thread_;
   std::uint64_t last_serial_ = 0;
   std::vector<OpenRange> ranges_;
+  std::atomic<bool> is_in_range_{false};
+  ThreadId id_ = this_thread_id();  // this and the next are under the directory's mutex
+  pid_t process_;
   std::atomic<bool> has_requests_{false};
   std::vector<std::uint64_t> requests_;  // from other threads, under the directory's mutex
 };

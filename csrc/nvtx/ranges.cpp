@@ -203,6 +203,8 @@ const TorchNvtxApi& api() {
         return current_sink != nullptr;
       },
       connect_profiler,
+      [] { sampler_hooks.note_collective.load()(); },
+      [] { sampler_hooks.note_allocation.load()(); },
   };
   return table;
 }

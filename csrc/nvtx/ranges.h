@@ -1,6 +1,7 @@
 // Every kind of event that torch_nvtx emits.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -52,6 +53,13 @@ std::optional<Token> enter_inner_recompute(RangeStack& stack, const std::string&
 
 // Whether this thread is inside a range with this message, in any domain.
 bool is_open(const std::string& message);
+
+// Set once there has been a sampler. The torch-bound part calls them through the API.
+struct SamplerHooks {
+  std::atomic<void (*)()> note_collective{[] {}};
+  std::atomic<void (*)()> note_allocation{[] {}};
+};
+inline SamplerHooks sampler_hooks;
 
 const TorchNvtxApi& api();
 

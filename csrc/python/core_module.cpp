@@ -14,6 +14,7 @@
 #include "python/graph_calls.h"
 #include "python/layer_hook.h"
 #include "python/listeners.h"
+#include "python/sampling.h"
 #include "python/scope.h"
 #include "python/termination.h"
 #include "python/text.h"
@@ -90,7 +91,8 @@ void bind_ranges(py::module_& core) {
       .value("WINDOW", wire::Meaning::kWindow)
       .value("RECORDING", wire::Meaning::kRecording)
       .value("OWN_WAIT", wire::Meaning::kOwnWait)
-      .value("VERDICT", wire::Meaning::kVerdict);
+      .value("VERDICT", wire::Meaning::kVerdict)
+      .value("RECOMPILATION", wire::Meaning::kRecompilation);
   core.def("own_scope", &make_own_scope, "meaning"_a, "message"_a = py::none(),
            "payload"_a = py::none());
   py::class_<Scope>(core, "Scope")
@@ -172,4 +174,5 @@ PYBIND11_MODULE(_core, core) {
   torch_nvtx::bind_graph_calls(core);
   torch_nvtx::bind_frames(core);
   torch_nvtx::bind_termination(core);
+  torch_nvtx::bind_sampling(core);
 }

@@ -38,9 +38,12 @@ enum class Meaning : std::uint8_t {
   kStepPart,       // such as `data` or `optimizer`
   kEpoch,
   kWindow,
-  kRecording,  // begins before the window where CUDA graphs' captures must be recorded
-  kOwnWait,    // for the GPU, at the window's edges
-  kVerdict,    // a mark about the step that it lies in
+  kRecording,      // begins before the window where CUDA graphs' captures must be recorded
+  kOwnWait,        // for the GPU, at the window's edges
+  kVerdict,        // a mark about the step that it lies in
+  kSamples,        // a mark that samples.h spells out
+  kRecompilation,  // a mark as one ends: "1|SOURCE|GUARD", with 0 for its backward; its payload is
+                   // its length
 };
 
 inline constexpr const char* kForwardDomain = "Forward";
@@ -49,6 +52,7 @@ inline constexpr const char* kGradientDomain = "Gradient";
 inline constexpr const char* kFusedDomain = "Fused";
 inline constexpr const char* kOperatorDomain = "Operators";
 inline constexpr const char* kMemoryDomain = "Memory";
+inline constexpr const char* kPythonDomain = "torch_nvtx Python";
 inline constexpr const char* kLoopDomain = "torch_nvtx";
 
 struct Description {
@@ -57,7 +61,7 @@ struct Description {
 };
 
 // In the order of Meaning.
-inline constexpr std::array<Description, 22> kDescriptions{{
+inline constexpr std::array<Description, 24> kDescriptions{{
     {"program", ""},
     {"forward", ""},
     {"recompute", kRecomputeDomain},
@@ -80,8 +84,10 @@ inline constexpr std::array<Description, 22> kDescriptions{{
     {"recording", kLoopDomain},
     {"window wait", kLoopDomain},
     {"verdict", kLoopDomain},
+    {"samples", kPythonDomain},
+    {"recompilation", kPythonDomain},
 }};
-static_assert(kDescriptions.size() == static_cast<std::size_t>(Meaning::kVerdict) + 1);
+static_assert(kDescriptions.size() == static_cast<std::size_t>(Meaning::kRecompilation) + 1);
 
 inline const Description& describe(Meaning meaning) {
   return kDescriptions[static_cast<std::size_t>(meaning)];
@@ -124,6 +130,8 @@ inline bool is_fact(std::uint32_t category) { return category - kFirstFactCatego
 inline constexpr const char* kStepRange = "step";
 inline constexpr const char* kDataRange = "data";
 inline constexpr const char* kBackwardRange = "backward";
+// A report makes this one from the samples' marks.
+inline constexpr const char* kCollectionRange = "garbage collection";
 
 // Verdicts. torch_nvtx/_wire/verdicts.py says what each means.
 inline constexpr const char* kCaptureEndMark = "capture end";

@@ -1,0 +1,9 @@
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace torch_nvtx {
+
+void bind_sampling(pybind11::module_& core);
+
+}  // namespace torch_nvtx
