@@ -10,5 +10,8 @@ def install(patches: Patches) -> None:
             from . import dynamo
 
             dynamo.install(patches)
+        from . import recompiles
+
+        recompiles.install(patches)
 
     patches.when_imported("torch._dynamo", patch_dynamo)

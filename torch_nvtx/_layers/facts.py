@@ -30,7 +30,7 @@ def parameter_count(module: nn.Module) -> int | None:
         torch._C._set_tracing_state(tracing)  # type: ignore[attr-defined]
 
 
-def _relative(path: Path) -> Path:
+def relative_path(path: Path) -> Path:
     """To its package's folder or the working one, so that a report shows no home folder."""
     libraries = [Path(entry) for entry in sys.path if str(entry).endswith("-packages")]
     folders = (folder for folder in (*libraries, Path.cwd()) if path.is_relative_to(folder))
@@ -46,7 +46,7 @@ def _place_of(code: CodeType, file: str) -> str:
     is_decorated = linecache.getline(file, lines[0]).lstrip().startswith("@")
     definitions = (n for n in lines if linecache.getline(file, n).lstrip().startswith("def "))
     line = next(definitions, lines[0]) if is_decorated else lines[0]
-    return f"{_relative(Path(file).absolute())}:{line}"
+    return f"{relative_path(Path(file).absolute())}:{line}"
 
 
 def source_of(kind: type) -> str | None:

@@ -5,7 +5,9 @@ import sys
 import threading
 from collections.abc import Callable
 
-from .. import _ranks
+import torch
+
+from .. import _core, _ranks
 from .._compiler.state import compiler
 from .._session.patches import Patches
 from ..record._plan import JobStatus, Plan, Request
@@ -13,6 +15,7 @@ from . import loop
 from .detector import Job
 from .limit import Limit
 from .loop import Schedule
+from .sampling import Sampling
 from .window import window
 
 
@@ -21,9 +24,11 @@ class _ScheduleOfScript(Schedule):
 
     is_marked = True  # the detector knows only later whether one of its steps is over
 
-    def __init__(self, skip: int, count: int | None, choice: "StepChoice") -> None:
+    def __init__(
+        self, skip: int, count: int | None, choice: "StepChoice", name: str | None
+    ) -> None:
         super().__init__(skip, count)
-        self._choice = choice
+        self._choice, self._name = choice, name  # None for the steps that are found
 
     def open_window_if_due(self) -> None:
         self._choice.before_marked_step()
@@ -32,6 +37,8 @@ class _ScheduleOfScript(Schedule):
     def finish_step(self, counts: bool = True) -> None:
         super().finish_step(counts)
         self._choice.save_status(self.done)
+        if self._choice.counts(self._name):
+            self._choice.time_step()
         if self.is_marked and self._choice.limit.is_reached:
             self._choice.limit.end()
 
@@ -40,8 +47,7 @@ class _ScheduleOfCommand(_ScheduleOfScript):
     """The choice of --skip and --steps. It outlives each loop that the script makes."""
 
     def __init__(self, choice: "StepChoice", loop_name: str | None) -> None:
-        super().__init__(choice.plan.skip or 0, choice.plan.count, choice)
-        self._name = loop_name  # None for the steps that are found
+        super().__init__(choice.plan.skip or 0, choice.plan.count, choice, loop_name)
         self.is_marked = loop_name is not None
         self.is_over = choice.plan.on_demand or not choice.plan.chooses_steps
 
@@ -91,6 +97,7 @@ class StepChoice:
         self.status = JobStatus.of_this_process(plan)
         self.request = Request.of(plan) if plan.on_demand else None
         self.limit = Limit(plan, Request.of(plan), self._has_steps, self._on_limit)
+        self._sampling, self._steps_timed = Sampling(plan), 0
         self.on_recording: Callable[[bool], object] = lambda is_on: None
         self.on_limit: Callable[[], object] = lambda: None
         self.has_ended = False  # a loop that the script has marked may outlive a profile() block
@@ -108,11 +115,13 @@ class StepChoice:
         patches.after_fork(self._after_fork)
         patches.replace(window, "on_open", self._on_window_open)
         patches.replace(window, "on_close", self._on_window_close)
+        patches.replace(window, "before_close", self._sampling.on_window_close)
         patches.at_exit(self._on_exit)
+        self._sampling.install(patches)
         self.limit.install(patches)
 
     def _on_exit(self) -> None:
-        self.status.is_ending = True
+        self.status.is_ending = self.status.has_exited = True
 
     def _has_steps(self) -> bool:
         return bool(self.status.steps or self.status.model_calls or loop.name_of_innermost())
@@ -121,11 +130,13 @@ class StepChoice:
         for schedule in filter(None, (self._found, *self._schedules.values())):
             schedule.is_over = True
         self.status.has_reached_limit = True
+        self._sampling.on_limit()
         self.on_recording(False)
         self.on_limit()
 
     def _after_fork(self) -> None:
         self.status = JobStatus()  # most children load data, and never need a file
+        self._steps_timed = 0
 
     def _take_part(self) -> None:
         """From now on the command waits for this process's window."""
@@ -135,13 +146,16 @@ class StepChoice:
         if not (self.plan.is_windowed or self.status.takes_part):
             self.on_recording(True)
         self.status.takes_part = True
-        self.status.local_size = self.plan.ranks_under_command(_ranks.place())
+        self.status.local_size = self.plan.ranks_under_command(place := _ranks.place())
+        self.status.rank_plus_one = 0 if place.rank is None else place.rank + 1
+        self._sampling.start()
 
     def _on_window_open(self) -> None:
         self.before_window()
         self._take_part()
         self.status.windows_opened += 1
         self.limit.start()
+        self._sampling.on_window_open()
         self.on_recording(True)
 
     def _on_window_close(self) -> None:
@@ -182,7 +196,7 @@ class StepChoice:
         if not self.plan.chooses_steps:
             if count is not None and self.plan.capture:
                 self.limit.lift()
-            return _ScheduleOfScript(skip, count, self)
+            return _ScheduleOfScript(skip, count, self, name)
         if name not in self._schedules:
             self._schedules[name] = _ScheduleOfCommand(self, name)
         return self._schedules[name]
@@ -217,6 +231,15 @@ class StepChoice:
             if other is not None and other is not counted:
                 other.is_over = True
                 window.release(other)
+
+    def time_step(self) -> None:
+        """One of the steps that count has just ended."""
+        self._steps_timed += 1
+        _core.finish_step(self._steps_timed, torch.cuda.is_initialized())
+
+    def time_steps_anew(self) -> None:
+        self._steps_timed = 0
+        _core.finish_step(0, False)
 
     def save_status(self, steps: int) -> None:
         status = self.status

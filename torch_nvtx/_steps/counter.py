@@ -20,6 +20,7 @@ class StepCounter:
         self._is_on = False
         self._schedule: Schedule | None = None  # None if there is nothing to count
         self._ends_step: dict[int, bool] = {}  # by the id of an optimizer or of a module
+        self._is_ending_step = False
         self.is_in_optimizer = False
         self.backward_passes = 0  # that it has let through
         # Told whether module calls must be heard of from now on.
@@ -44,6 +45,7 @@ class StepCounter:
     def turn_off(self) -> None:
         if self._is_on:
             self._is_on = False
+            self.after_work()
             self.on_change(True)
 
     @never_compiled_alone
@@ -56,3 +58,11 @@ class StepCounter:
             self.turn_off()
         elif ends_step:
             self._choice.status.steps = schedule.done = schedule.done + 1
+            self._is_ending_step = True
+
+    @never_compiled_alone
+    def after_work(self) -> None:
+        """Call it when what was counted has returned."""
+        if self._is_ending_step:
+            self._is_ending_step = False
+            self._choice.time_step()

@@ -104,7 +104,7 @@ class FoundSteps:
         self._steps_seen, self._optimizers, self._modules = 0, {}, {}
         if schedule is None or self.counter.is_window_near(schedule):
             return
-        if schedule.is_over and not self._choice.plan.on_demand:
+        if schedule.is_over and self._choice.plan.status_folder is None:  # nobody asks for steps
             self._rest(None, {})
         elif ends_step is not None:
             self._rest(schedule, ends_step)
@@ -176,6 +176,7 @@ class FoundSteps:
             self._had_dry_run = self._choice.plan.chooses_steps and has_recorded
             self._choice.status.window_was_used_by_dry_run = self._has_closed_window
             schedule.done = schedule.uncounted = 0
+            self._choice.time_steps_anew()
             schedule.is_over = self._choice.plan.on_demand or not self._choice.plan.chooses_steps
 
     def _is_in_range(self) -> bool:

@@ -109,8 +109,8 @@ class Hooks:
     def on_call(
         self, module: nn.Module, args: Sequence[object] | None, kwargs: Mapping[str, object]
     ) -> None:
-        if self.counter.is_on() and args is not None:
-            self.counter.count(module)
+        if self.counter.is_on():
+            self.counter.after_work() if args is None else self.counter.count(module)
         if not self.counter.is_on():
             self._on_call(module, args, kwargs)
 

@@ -35,6 +35,8 @@ def _run_step(hooks: Hooks, optimizer: object, closure: object, call: Callable[[
             return call()
         finally:
             counter.is_in_optimizer = was_inside
+            if not was_inside:
+                counter.after_work()
             if closure is not None:  # the window's first step must know where its range opens
                 hooks.closure_runs_backward[id(optimizer)] = counter.backward_passes > passes
     step, has_returned = hooks.begin_step(optimizer, closure), False

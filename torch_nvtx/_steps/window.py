@@ -40,6 +40,7 @@ class _Window:
         self.has_recording_range = False
         self.on_open: Callable[[], None] = lambda: None
         self.after_open: Callable[[], None] = lambda: None
+        self.before_close: Callable[[], None] = lambda: None
         self.on_close: Callable[[], None] = lambda: None
         self._recorder: Recorder | None = None  # under NVTX, the tool itself follows the window
         self._records_everything = False
@@ -163,6 +164,7 @@ class _Window:
                 self._recorder.stop()
 
     def _close(self) -> None:
+        self.before_close()
         devices.wait()
         range_ids, device, peers = self._range_ids, self._device, self._peers
         self._range_ids, self._device = [], None

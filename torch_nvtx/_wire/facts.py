@@ -35,6 +35,11 @@ def recording(token: str) -> str:
     return f"recorded in {token}"
 
 
+def unprofiled_step(window: int, nanoseconds: int) -> str:
+    """The median before that window of the process's, or 0 if it is not known."""
+    return f"before window {window} a step took {nanoseconds}"
+
+
 def layer(name: str, class_name: str, parameters: int | None, source: str | None) -> list[str]:
     return [f"class {class_name}: {name}", f"layer {json.dumps([name, parameters, source])}"]
 
@@ -51,6 +56,7 @@ class Facts:
     rank: int | None = None
     rank_count: int | None = None
     recording: str | None = None  # equal in all the traces that the torch back end made of it
+    unprofiled_step: tuple[int, int] = (0, 0)  # the latest window, and the step before it
     classes: dict[str, str] = field(default_factory=dict)
     layers: dict[str, tuple[int | None, str | None]] = field(default_factory=dict)  # size, source
     flops: dict[str, float] = field(default_factory=dict)  # by signature
@@ -69,6 +75,8 @@ class Facts:
             self.rank_count = int(found[1])
         elif found := re.fullmatch(r"recorded in (\w+)", text):
             self.recording = found[1]
+        elif found := re.fullmatch(r"before window (\d{1,9}) a step took (\d{1,18})", text):
+            self.unprofiled_step = max(self.unprofiled_step, (int(found[1]), int(found[2])))
         elif found := re.fullmatch(r"class (.*?): (.*)", text, re.DOTALL):
             self.classes[found[2]] = found[1]
         elif text.startswith("layer "):

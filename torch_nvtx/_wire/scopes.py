@@ -39,3 +39,7 @@ def own_wait() -> Scope:
 
 def mark_verdict(text: str, distance: int | None = None) -> None:
     own_scope(Meaning.VERDICT, text, distance).mark()
+
+
+def mark_recompilation(cause: str, nanoseconds: int, is_forward: bool) -> None:
+    own_scope(Meaning.RECOMPILATION, f"{is_forward:d}|{cause}", nanoseconds).mark()

@@ -11,7 +11,7 @@ from .. import __version__
 from .._errors import Error
 from ._output import say
 
-_COMMANDS = ("profile", "trigger", "report", "what-if", "diff", "ncu", "doctor", "build")
+_COMMANDS = ("profile", "status", "trigger", "report", "what-if", "diff", "ncu", "doctor", "build")
 
 
 def _parser(names: Sequence[str] = _COMMANDS) -> argparse.ArgumentParser:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -12,14 +13,15 @@ from pathlib import Path
 from .. import _ranks
 from .._errors import Error
 from .._files import set_aside
-from ..record import _triggers
+from ..record import _command_folder, _triggers
 from ..record._backends import Backend
 from ..record._job import Job
 from ..record._nsys import Nsys
 from ..record._plan import JobStatus, Plan, Request
 from ..record._run import run as run_command
+from ..record._status import ranks_in
 from ..report._text import counted
-from . import _outcome
+from . import _outcome, _status
 from ._output import say
 
 # A job that ends this soon after its window gets its table after its own last words.
@@ -80,8 +82,9 @@ class Recording:
             ]
         if earlier := self._backend.windows_of(self._path):
             raise Error(f"{earlier[0]} holds a window of an earlier run. Choose another name.")
-        server = undo.enter_context(_triggers.listening(self._scratch))
+        server = undo.enter_context(_triggers.listening())
         say(f"nothing is recorded until you run `torch-nvtx trigger {os.getpid()}`")
+        say(f"`torch-nvtx status {os.getpid()}` shows its steps meanwhile")
         return [partial(_triggers.serve, server, self._job, self._plan.count or _TRIGGERED_STEPS)]
 
     def _record(self) -> tuple[int, bool]:
@@ -92,6 +95,7 @@ class Recording:
             launch.environment[_ranks.CHOICE_VARIABLE] = ",".join(map(str, self._options.ranks))
         with ExitStack() as undo:
             undo.enter_context(set_aside(lambda: backend.files_in(path)))
+            undo.enter_context(_command_folder.published(self._scratch))
             say(f"profiling with {backend.title}")
             threads = [
                 threading.Thread(target=_try, args=[each]) for each in self._companions(undo)
@@ -112,6 +116,8 @@ class Recording:
         return 0 if self._was_stopped else code, is_recorded
 
     def _present(self, code: int, is_recorded: bool, began: float) -> None:
+        if ranks := [each for each in ranks_in(self._scratch, has_ended=True) if each.steps]:
+            print(*_status.summary(ranks, has_ended=True), sep="\n", file=sys.stderr, flush=True)
         if self._plan.on_demand:
             say(
                 f"{counted(len(self._backend.windows_of(self._path)), 'window')} had been asked for"

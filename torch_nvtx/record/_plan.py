@@ -13,6 +13,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import TypeVar
 
+from .. import _core
 from .._errors import warn_without_raising
 from .._ranks import Place
 
@@ -62,7 +63,7 @@ class Plan:
         return 1 if is_alone else place.local_size or 1
 
     def as_environment(self) -> dict[str, str]:
-        return {_VARIABLE: json.dumps({"layout": _layout(), **asdict(self)})}
+        return {_VARIABLE: json.dumps({"layout": layout(), **asdict(self)})}
 
     @staticmethod
     def from_environment() -> "Plan | None":
@@ -71,7 +72,7 @@ class Plan:
             return None
         with suppress(ValueError, TypeError, KeyError, AttributeError):
             stated = json.loads(text)
-            if stated.pop("layout") == _layout():
+            if stated.pop("layout") == layout():
                 return Plan(**stated)
         warn_without_raising(
             "plan",
@@ -81,9 +82,10 @@ class Plan:
         return None
 
 
-def _layout() -> str:
+def layout() -> str:
     """Changes with any field that the command and the script exchange."""
     shared = [(name, ctypes.sizeof(kind)) for name, kind in JobStatus._fields_ + Request._fields_]
+    shared.append(("step log", _core.STEP_LOG_SIZE))
     return hashlib.sha256(repr([[f.name for f in fields(Plan)], shared]).encode()).hexdigest()[:16]
 
 
@@ -104,6 +106,18 @@ def _shared(kind: type[_Shared], folder: str | None, name: str) -> _Shared:
     return kind()  # the command has ended
 
 
+class _StepLog(ctypes.Structure):
+    """csrc/sampler/step_watch.h has its fields."""
+
+    _fields_ = (("words", ctypes.c_int64 * (_core.STEP_LOG_SIZE // 8)),)
+
+
+def address_of_step_log(plan: Plan) -> int:
+    """0 if there is no command to read it."""
+    folder = plan.status_folder
+    return ctypes.addressof(_shared(_StepLog, folder, f"{os.getpid()}.steps")) if folder else 0
+
+
 class JobStatus(ctypes.Structure):
     """How far one process has come."""
 
@@ -112,6 +126,7 @@ class JobStatus(ctypes.Structure):
         ("steps", ctypes.c_int64),
         ("model_calls", ctypes.c_int64),
         ("loops", ctypes.c_int64),  # of the script's own, each of which counts its steps from 0
+        ("rank_plus_one", ctypes.c_int64),  # 0 if it is not known
         ("local_size", ctypes.c_int64),
         ("windows_opened", ctypes.c_int64),
         ("windows_closed", ctypes.c_int64),
@@ -124,6 +139,7 @@ class JobStatus(ctypes.Structure):
         ("is_forked", ctypes.c_bool),
         ("has_reached_limit", ctypes.c_bool),
         ("is_ending", ctypes.c_bool),  # it exits, or an error has closed its window
+        ("has_exited", ctypes.c_bool),  # in order
         ("recorder_gave_up", ctypes.c_bool),
         ("window_was_used_by_dry_run", ctypes.c_bool),
     )
@@ -144,9 +160,13 @@ class JobStatus(ctypes.Structure):
     @staticmethod
     def of_all(plan: Plan) -> "list[JobStatus]":
         """Of each process that imported torch with the plan in force, the furthest first."""
+        return JobStatus.in_folder(Path(plan.status_folder or os.devnull))
+
+    @staticmethod
+    def in_folder(folder: Path) -> "list[JobStatus]":
         found = []
-        for path in Path(plan.status_folder or os.devnull).glob("*.status"):
-            with suppress(ValueError):  # it is just being made
+        for path in folder.glob("*.status"):
+            with suppress(ValueError, OSError):  # it is just being made, or the job has ended
                 found.append(JobStatus.from_buffer_copy(path.read_bytes()))
         return sorted(found, key=lambda one: (one.steps, one.model_calls), reverse=True)
 

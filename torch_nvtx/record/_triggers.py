@@ -1,8 +1,4 @@
-"""How `torch-nvtx trigger` reaches `torch-nvtx profile --on-demand`.
-
-The command listens on a Unix socket in its private folder, and keeps that folder open. So the way
-to it leads through /proc/PID/fd, which only the job's own user can read.
-"""
+"""How `torch-nvtx trigger` reaches `torch-nvtx profile --on-demand`: by a socket in its folder."""
 
 import json
 import os
@@ -14,24 +10,21 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .._errors import Error
+from . import _command_folder
 from ._job import Job, JobEnded
 
+_COMMAND = "torch-nvtx profile --on-demand"
 _SOCKET = "torch_nvtx-trigger"
 _ENDED = "the job ended before the window was over"
 
 
 @contextmanager
-def listening(folder: Path) -> Iterator[socket.socket]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        with socket.socket(socket.AF_UNIX) as server:
-            # The folder's own path may be longer than a socket's can be.
-            server.bind(f"/proc/self/fd/{descriptor}/{_SOCKET}")
-            server.listen()
-            server.settimeout(0.2)
-            yield server
-    finally:
-        os.close(descriptor)
+def listening() -> Iterator[socket.socket]:
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(os.fspath(_command_folder.find(os.getpid()) / _SOCKET))
+        server.listen()
+        server.settimeout(0.2)
+        yield server
 
 
 def _is_own_user(connection: socket.socket) -> bool:
@@ -68,23 +61,11 @@ def serve(server: socket.socket, job: Job, default_count: int) -> None:
             connection.sendall(json.dumps(_answer(connection, job, default_count)).encode())
 
 
-def _socket_of(pid: int) -> Path:
-    try:
-        folders = list(Path(f"/proc/{pid}/fd").iterdir())
-    except FileNotFoundError:
-        raise Error(f"there is no process {pid}. Its job may have ended.") from None
-    except PermissionError:
-        raise Error(f"process {pid} has ended, or belongs to another user") from None
-    for folder in folders:
-        with suppress(OSError):
-            if (folder / _SOCKET).is_socket():
-                return folder / _SOCKET
-    raise Error(f"process {pid} has ended, or is not a `torch-nvtx profile --on-demand`")
-
-
 def ask(pid: int, count: int | None, patience: float) -> Path:
     """Have a window recorded, and return where it is."""
-    address = _socket_of(pid)
+    address = _command_folder.find(pid, _COMMAND) / _SOCKET
+    if not address.is_socket():
+        raise Error(f"process {pid} is not a `{_COMMAND}`")
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(os.fspath(address))
