@@ -143,7 +143,10 @@ PYBIND11_MODULE(_events, module) {
           "read_recorder_trace", [](Profile& self) { return read_recorder_trace(self.events); },
           keeps_profile)
       .def(
-          "read_torch_trace", [](Profile& self) { return read_torch_trace(self.events); },
+          "read_torch_trace",
+          [](Profile& self, const std::vector<std::string>& skipped) {
+            return read_torch_trace(self.events, skipped);
+          },
           keeps_profile)
       .def("interpret", interpret_all)
       .def("price_operations", price_operations)

@@ -119,6 +119,43 @@ py::object memory(const RankEvents& self, std::optional<Index> kind) {
                   "by_row"_a = peak->by_row, "levels"_a = levels);
 }
 
+py::list lines(RankEvents& self, std::optional<Index> step) {
+  const Rank& rank = self.rank;
+  py::list list;
+  for (const auto& [key, sum] :
+       sum_lines(rank.coverage, rank.placement, rank.lines(), step.value_or(kNone))) {
+    const auto [cell, index] = key;
+    const Line line = index != kNone ? rank.events.lines[index] : Line{kNone, kNone, kNone};
+    const Index caller = index != kNone ? rank.lines().caller_of(index) : kNone;
+    list.append(py::make_tuple(cell, self.text(line.source), self.text(line.function),
+                               self.text(caller), std::llround(sum.time), std::llround(sum.work),
+                               std::llround(sum.sync_idle), std::llround(sum.copying),
+                               std::llround(sum.starved), sum.growth));
+  }
+  return list;
+}
+
+Time communication_in(const RankEvents& self, Index step) {
+  const Coverage& coverage = self.rank.coverage;
+  Time time = 0;
+  for (const Work& work : coverage.work) {
+    time += communicates(work) && coverage.step_of(work.part) == step ? work.end - work.start : 0;
+  }
+  for (const Stretch& each : self.rank.placement.stretches) {
+    const bool counts = coverage.work.empty() && each.communicates;
+    time += counts && coverage.step_of(each.part) == step ? each.span.end - each.span.start : 0;
+  }
+  return time;
+}
+
+py::list recompilations(RankEvents& self) {
+  py::list list;
+  for (const auto [span, text] : self.rank.coverage.recompilations) {
+    list.append(py::make_tuple(self.text(text), span.end - span.start));
+  }
+  return list;
+}
+
 py::list uncounted(RankEvents& self) {
   std::map<std::pair<Index, Index>, double> times;
   for (const Charge& charge : self.rank.charges()) {
@@ -237,6 +274,13 @@ void bind_rank(py::module_& module) {
       .def("kernels", kernels)
       .def("timing", timing)
       .def("memory", memory)
+      .def("lines", lines)
+      .def("own_time",
+           [](const RankEvents& self, Index step) {
+             return own_time(self.rank.coverage, self.rank.placement, step);
+           })
+      .def("communication_in", communication_in)
+      .def("recompilations", recompilations)
       .def("uncounted", uncounted)
       .def("condition", condition)
       .def("table", export_table);

@@ -18,7 +18,7 @@ namespace torch_nvtx::report {
 inline constexpr std::array kKernelClasses{"matmul",      "attention", "convolution",
                                            "elementwise", "reduction", "communication",
                                            "copy",        "other"};
-inline constexpr std::array kPurposes{"range", "layer", "data", "optimizer", "backward"};
+inline constexpr std::array kPurposes{"range", "layer", "data", "optimizer", "backward", "gc"};
 inline constexpr std::array kPhases{"forward", "recompute", "backward"};
 
 template <typename Names, typename Enum>

@@ -27,6 +27,7 @@ class Dependencies {
       : events_(&events) {
     const py::gil_scoped_release others_may_run;
     events.rank.stopwatch();
+    events.rank.lines();
     found_ = std::async([&rank = events.rank, factors = Factors{std::move(rows), classes}] {
       return analyze_dependencies(rank, factors);
     });
@@ -46,6 +47,14 @@ class Dependencies {
       list.append(py::make_tuple(span.end, span.end - span.start, found.critical_of_collectives[at],
                                  events_->text(group), events_->text(kernel),
                                  kind != kNone ? std::optional(kind) : std::nullopt));
+    }
+    return list;
+  }
+
+  [[nodiscard]] py::list costly_lines() const {
+    py::list list;
+    for (const Index text : get().costly_lines) {
+      list.append(events_->text(text));
     }
     return list;
   }
@@ -98,9 +107,10 @@ Job make_job(std::vector<std::shared_ptr<Graph>> graphs,
 }
 
 auto replay(const Job& job, std::uint16_t without, bool uses_factors,
-            const std::array<double, 3>& by_precision, bool with_path) {
+            const std::array<double, 3>& by_precision, const std::vector<std::uint8_t>& lines,
+            bool with_path) {
   const Change change{
-      without, uses_factors, {by_precision[0], by_precision[1], by_precision[2], 1}};
+      without, uses_factors, {by_precision[0], by_precision[1], by_precision[2], 1}, lines};
   std::vector<std::vector<std::tuple<Time, Time, PathSplit>>> found;
   for (const auto& outcomes : job.replay(change, with_path)) {
     auto& own = found.emplace_back();
@@ -114,10 +124,10 @@ auto replay(const Job& job, std::uint16_t without, bool uses_factors,
 }  // namespace
 
 void bind_replay(py::module_& module) {
-  module.attr("CAUSES") = py::dict("data"_a = kData, "syncs"_a = kSyncs, "launches"_a = kLaunches,
-                                   "copies"_a = kHostCopies, "comm"_a = kCommunication,
-                                   "recompute"_a = kRecomputing, "stragglers"_a = kStragglers,
-                                   "all copies"_a = kAnyCopies, "transfers"_a = kTransfers);
+  module.attr("CAUSES") = py::dict(
+      "data"_a = kData, "syncs"_a = kSyncs, "launches"_a = kLaunches, "copies"_a = kHostCopies,
+      "comm"_a = kCommunication, "recompute"_a = kRecomputing, "stragglers"_a = kStragglers,
+      "all copies"_a = kAnyCopies, "transfers"_a = kTransfers, "gc"_a = kCollecting);
   py::class_<Graph, std::shared_ptr<Graph>>(module, "Graph")
       .def("__len__", [](const Graph& graph) { return graph.nodes.size(); })
       .def(pickling());
@@ -128,6 +138,7 @@ void bind_replay(py::module_& module) {
       .def("critical_by_cell", [](const Dependencies& self) { return self.get().critical_by_cell; })
       .def("critical_by_kind", [](const Dependencies& self) { return self.get().critical_by_kind; })
       .def("inferred", [](const Dependencies& self) { return self.get().inferred; })
+      .def("costly_lines", &Dependencies::costly_lines)
       .def("collectives", &Dependencies::collectives);
   py::class_<Job>(module, "Job")
       .def(py::init(&make_job))

@@ -1,10 +1,13 @@
-// What a profile may hold besides ranges and GPU work: operators, memory and input sizes.
+// What a profile may hold besides ranges and GPU work: operators, memory, input sizes and lines.
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
+#include "report/events/spans.h"
 #include "report/events/units.h"
+#include "wire/samples.h"
 #include "wire/texts.h"
 
 namespace torch_nvtx::report {
@@ -36,6 +39,7 @@ inline constexpr std::size_t kTensorFloat32 = 2;
 struct MemoryEvent : wire::Memory {
   Time time;
   Index thread;
+  Index line = kNone;
 };
 
 // A mark with a count of bytes (-1 if unknown), or with a text: a layer's input sizes, or the
@@ -46,7 +50,44 @@ struct ValueMark {
   std::int64_t value;
 };
 
+// Texts, as in wire/samples.h.
+struct Line {
+  Index source;
+  Index function;
+  Index caller;  // or kNone
+};
+
+struct TextMark {
+  Time time;
+  Index thread;
+  std::string text;
+};
+
+struct Sample {
+  Time time;
+  Time covers;
+  Index thread;
+  Index line;
+  wire::Doing doing;
+};
+
+// Of the program's or a library's, in a trace that was made with_stack.
+struct FunctionCall {
+  Span span;
+  Index thread;
+  Index line;
+};
+
+struct Recompilation {
+  Span span;
+  Index text;
+};
+
 struct Details {
+  std::vector<TextMark> sample_marks;  // this and the next become `samples`
+  std::vector<FunctionCall> functions;
+  std::vector<Sample> samples;
+  std::vector<Recompilation> recompilations;
   std::vector<Operation> operations;
   std::vector<MemoryEvent> memory;
   std::vector<ValueMark> bytes;

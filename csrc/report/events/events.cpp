@@ -101,7 +101,9 @@ Index Events::thread_of(std::uint64_t thread) {
       thread_indices_.try_emplace(thread, static_cast<Index>(threads.size()));
   if (is_new) {
     const Index process = process_of(thread);
-    threads.push_back({process, (thread & kThreadMask) == ((thread >> kThreadBits) & kThreadMask)});
+    const std::uint64_t id = thread & kThreadMask;
+    threads.push_back(
+        {process, id == ((thread >> kThreadBits) & kThreadMask), static_cast<std::int64_t>(id)});
     processes[process].threads.push_back(entry->second);
   }
   return entry->second;
@@ -223,6 +225,16 @@ void Events::add_mark(const NvtxEvent& event) {
     case Meaning::kShapes:
       process.details.shapes.push_back({event.start, thread, strings.intern(event.text)});
       break;
+    case Meaning::kSamples:
+      process.details.sample_marks.push_back({event.start, thread, std::string(event.text)});
+      break;
+    case Meaning::kRecompilation: {
+      const auto length =
+          static_cast<Time>(std::min<std::uint64_t>(event.payload.value_or(0), kLongestSpan));
+      process.details.recompilations.push_back(
+          {{event.start - length, event.start}, strings.intern(event.text)});
+      break;
+    }
     case Meaning::kCollective:
       process.details.groups.push_back(
           {event.start, thread, strings.intern(wire::group_of_collective(event.text))});
@@ -263,6 +275,29 @@ void Events::add_operation(std::uint64_t thread, Time start, Time end, std::stri
     costs.try_emplace(text);
     processes[threads[index].process].details.operations.push_back(
         {start, end, index, text, has_byte_marks});
+  }
+}
+
+void Events::set_system_id(std::uint64_t thread, std::int64_t id) {
+  const Index index = thread_of(thread);
+  threads[index].system_id = id;
+}
+
+Index Events::line_of(std::string_view text) {
+  const auto [entry, is_new] =
+      line_indices_.try_emplace(strings.intern(text), static_cast<Index>(lines.size()));
+  if (is_new) {
+    const wire::Line line = wire::read_line(text);
+    lines.push_back({strings.intern(line.source), strings.intern(line.function),
+                     line.caller.empty() ? kNone : strings.intern(line.caller)});
+  }
+  return entry->second;
+}
+
+void Events::add_function_call(std::uint64_t thread, Span span, std::string_view line) {
+  if (is_span(span.start, span.end)) {
+    const Index index = thread_of(thread);
+    processes[threads[index].process].details.functions.push_back({span, index, line_of(line)});
   }
 }
 

@@ -45,7 +45,8 @@ enum class Role : std::uint8_t {
   kCommunication,
   kWindow,
   kOwnWait,
-  kNoRow,  // such as an epoch: a window that crosses two must give the same tree as any other
+  kCollection,  // of garbage
+  kNoRow,       // such as an epoch: a window that crosses two must give the same tree as any other
 };
 
 struct Range {
@@ -178,6 +179,7 @@ struct GraphNode {
 struct Thread {
   Index process = 0;
   bool is_main = false;
+  std::int64_t system_id = 0;
   Index name = kNone;
   // The rest is meaning.
   bool is_autograd = false;   // one of the engine's own
@@ -264,12 +266,19 @@ class Events {
                       std::optional<std::int64_t> original);
   void add_work(std::uint64_t process, Work work, std::int64_t graph_node);
 
+  void add_function_call(std::uint64_t thread, Span span, std::string_view line);
+  // For a reader that numbers threads anew.
+  void set_system_id(std::uint64_t thread, std::int64_t id);
+  // The text is a LINE of wire/samples.h.
+  Index line_of(std::string_view text);
+
   Process& process_at(std::uint64_t thread) { return processes[process_of(thread)]; }
 
   Strings strings;
   std::vector<Thread> threads;
   std::deque<Process> processes;
   std::unordered_map<Index, Cost> costs;  // by signature
+  std::vector<Line> lines;
 
  private:
   wire::Meaning meaning_of(const NvtxEvent& event, Process& process, bool is_mark);
@@ -283,6 +292,7 @@ class Events {
   std::unordered_map<std::uint64_t, Index> process_indices_;
   std::unordered_map<std::uint64_t, Index> thread_indices_;
   std::unordered_map<Index, Index> programs_domains_;
+  std::unordered_map<Index, Index> line_indices_;  // by text
 };
 
 }  // namespace torch_nvtx::report

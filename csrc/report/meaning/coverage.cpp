@@ -117,6 +117,11 @@ class CoverageChooser {
   void add_work_and_points() {
     for (const Index index : processes_) {
       add_work(index);
+      for (const Recompilation& each : events_.processes[index].details.recompilations) {
+        if (window_.contains(each.span.end) && choices_.only_step == kNone) {
+          coverage_.recompilations.push_back(each);
+        }
+      }
       coverage_.has_operations |= !events_.processes[index].details.operations.empty();
       for (const Point& point :
            points_of(events_, names_, events_.processes[index], choices_.for_export)) {

@@ -44,6 +44,7 @@ struct Coverage {
   std::vector<Work> work;           // in the order of launch
   std::vector<Point> points;        // in order
   std::vector<MemoryEvent> memory;  // all of one device's, also those that are not covered
+  std::vector<Recompilation> recompilations;  // in the window, whose steps are left out
   bool has_window = false;
   bool has_reached_limit = false;
   bool has_operations = false;

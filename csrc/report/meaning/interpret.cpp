@@ -23,6 +23,7 @@ void interpret(Events& events, const Names& names, Process& process,
   find_rounds(events, names, process, lead, step_range);
   find_unnamed_data_waits(events, names, process);
   find_callers(events, process, lead);
+  read_samples(events, process, lead);
   find_captured_ranges(events, process);
 }
 

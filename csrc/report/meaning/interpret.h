@@ -39,6 +39,9 @@ void find_unnamed_data_waits(Events& events, const Names& names, Process& proces
 // threads.cpp: finds the threads that wait for autograd's, and those that work for them.
 void find_callers(Events& events, const Process& process, Index lead);
 
+// samples.cpp: makes the samples, and adds a range for each garbage collection.
+void read_samples(Events& events, Process& process, Index lead);
+
 // graphs.cpp: finds the ranges that were open as each node of a CUDA graph was captured.
 void find_captured_ranges(const Events& events, Process& process);
 

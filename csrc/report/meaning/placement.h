@@ -31,7 +31,7 @@ struct Visit {
   enum Kind : std::uint8_t {
     kCall,
     kPiece,  // of a call that another visit counts
-    kPause,  // in a visit, while another layer is recomputed; its time is taken off
+    kPause,  // in a visit, for another layer's recompute or a collection; its time is taken off
   };
 
   Span span;

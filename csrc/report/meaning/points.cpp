@@ -139,6 +139,10 @@ std::vector<Point> points_of(const Events& events, const Names& names, const Pro
     const Call& call = process.calls[at];
     points.push_back({call.start, call.thread, Point::kCall, call.end, call.name});
   }
+  for (const Sample& each : process.details.samples) {
+    points.push_back({each.time, each.thread, Point::kSample, each.time + each.covers, each.line});
+    points.back().doing = each.doing;
+  }
   for (const ValueMark& mark : process.details.bytes) {
     points.push_back({mark.time, mark.thread, Point::kBytes, 0, mark.value});
   }

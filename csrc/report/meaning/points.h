@@ -10,19 +10,29 @@
 namespace torch_nvtx::report {
 
 struct Point {
-  enum Kind : std::uint8_t { kOperation, kBytes, kShapes, kWait, kMemory, kLostLaunch, kCall };
+  enum Kind : std::uint8_t {
+    kOperation,
+    kBytes,
+    kShapes,
+    kWait,
+    kMemory,
+    kLostLaunch,
+    kCall,
+    kSample
+  };
 
   Time time;
   Index thread;
   Kind kind;
-  Time end = 0;  // of an operation, a wait or a call
-  // Bytes (-1 if unknown), a text, the length of a wait, or the number of a memory event.
+  Time end = 0;  // of an operation, a wait or a call; a sample's is later by what it covers
+  // Bytes (-1 if unknown), a text, the length of a wait, or the number of a memory event or line.
   std::int64_t value = 0;
   const Cost* cost = nullptr;
   // For an operation: how it counts, given those around it and inside it.
   Cost::Status status = Cost::kLight;
-  Index part = kNone;   // of a step, once the coverage has been chosen
-  Index place = kNone;  // among the rows
+  wire::Doing doing = wire::Doing::kModel;  // for a sample
+  Index part = kNone;                       // of a step, once the coverage has been chosen
+  Index place = kNone;                      // among the rows
 };
 
 // In no order. Memory events are not among them, and calls that do not wait only `with_calls`.

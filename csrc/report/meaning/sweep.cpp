@@ -158,7 +158,12 @@ class Sweep {
   }
 
   std::optional<Open> parent_of(const Range& range, const ThreadState& state) {
-    const auto holds = [&range](const Open& open) { return open.end >= range.end; };
+    // A garbage collection is a part of its step and of nothing else, and has no parts.
+    const auto holds = [&](const Open& open) {
+      const Role role = result_.tree.rows[open.row].role;
+      return open.end >= range.end && role != Role::kCollection &&
+             (range.role != Role::kCollection || role == Role::kStep);
+    };
     if (const auto found = std::find_if(state.open.rbegin(), state.open.rend(), holds);
         found != state.open.rend()) {
       return *found;
@@ -200,6 +205,8 @@ class Sweep {
       placed_[index].row = open.row;
       if (range.role == Role::kRecompute) {
         pause_gradients(open, range.thread);
+      } else if (range.role == Role::kCollection) {
+        pause_all_but_steps(open, range.thread);
       }
       push(open, range.thread, is_new);
     }
@@ -243,6 +250,17 @@ class Sweep {
         open.paused_until = recompute.end;
         result_.add_visit({recompute.start, recompute.end}, open.cell, open.part, thread,
                           Visit::kPause);
+      }
+    }
+  }
+
+  void pause_all_but_steps(const Open& collection, Index thread) {
+    const Tree& tree = result_.tree;
+    for (Open& open : threads_[thread].open) {
+      const Span span{collection.start, std::min(collection.end, open.end)};
+      if (open.paused_until < span.end && !tree.is_above(open.row, collection.row)) {
+        open.paused_until = span.end;
+        result_.add_visit(span, open.cell, open.part, thread, Visit::kPause);
       }
     }
   }

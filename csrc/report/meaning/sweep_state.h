@@ -22,8 +22,9 @@ struct Open {
   Index cell = kNone;
   Index visit = kNone;
   bool is_gradient = false;
-  bool is_in_paired = false;      // it is a paired range, or lies in one
-  Time paused_until = kEarliest;  // while another layer is recomputed inside it
+  bool is_in_paired = false;  // it is a paired range, or lies in one
+  Time paused_until =
+      kEarliest;  // while another layer is recomputed inside it, or garbage collected
   // Since it opened. The level would also hold what other threads have allocated meanwhile.
   mutable std::int64_t memory_gained = 0;
 };

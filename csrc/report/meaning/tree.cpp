@@ -13,6 +13,9 @@ Purpose purpose_of(std::string_view domain, std::string_view name, bool is_part_
       domain == wire::kGradientDomain) {
     return Purpose::kLayer;
   }
+  if (domain == wire::kLoopDomain && name == wire::kCollectionRange) {
+    return Purpose::kCollection;
+  }
   const Traits words = traits_of(Subject::kWords, name);
   if (!is_part_of_layer && (words.has(Trait::kData) || words.has(Trait::kOptimizer))) {
     return words.has(Trait::kData) ? Purpose::kData : Purpose::kOptimizer;

@@ -26,7 +26,7 @@ inline Phase phase_of(const Range& paired) {
 }
 
 // What a row's time is for, as far as its domain and name tell.
-enum class Purpose : std::uint8_t { kRange, kLayer, kData, kOptimizer, kBackward };
+enum class Purpose : std::uint8_t { kRange, kLayer, kData, kOptimizer, kBackward, kCollection };
 
 Purpose purpose_of(std::string_view domain, std::string_view name, bool is_part_of_layer);
 

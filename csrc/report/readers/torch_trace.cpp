@@ -1,6 +1,7 @@
 // Reads torch.profiler's events, which come in no order.
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -40,9 +41,38 @@ std::string id_at(const JsonObject& event, std::string_view key) {
   return number ? std::to_string(*number) : std::string(event.text_or_empty(key));
 }
 
+// torch names a call as in "train.py(12): main", mostly without the folder that is on sys.path.
+// Returns its LINE, or nothing for a built-in function and for the packages that have no lines.
+std::string line_of_function(std::string_view name,
+                             const std::set<std::string, std::less<>>& skipped) {
+  const std::size_t close = name.find("): ");
+  const std::size_t open = name.rfind('(', close);
+  if (close == std::string_view::npos || open == std::string_view::npos || name[0] == '<') {
+    return {};
+  }
+  std::string_view file = name.substr(0, open);
+  constexpr std::string_view kPackages = "-packages/";
+  if (const std::size_t at = file.rfind(kPackages); at != std::string_view::npos) {
+    file.remove_prefix(at + kPackages.size());
+  } else if (file.find("/lib/python3") != std::string_view::npos) {
+    return {};
+  } else if (starts_with(file, "/")) {
+    file.remove_prefix(file.rfind('/') + 1);
+  }
+  if (skipped.count(file.substr(0, file.find_first_of("/."))) > 0) {
+    return {};
+  }
+  const std::string source =
+      std::string(file).append(":").append(name.substr(open + 1, close - open - 1));
+  return wire::line_text({source, std::string(name.substr(close + 3)), ""});
+}
+
 class TorchTrace final : public TraceReader {
  public:
-  explicit TorchTrace(Events& events) : events_(&events) { events.begin_file({}); }
+  TorchTrace(Events& events, const std::vector<std::string>& skipped)
+      : events_(&events), skipped_(skipped.begin(), skipped.end()) {
+    events.begin_file({});
+  }
 
   bool finish() override {
     for (auto& [id, started] : started_) {
@@ -123,6 +153,7 @@ class TorchTrace final : public TraceReader {
       const std::string pid = id_at(event, "pid");
       const bool is_main = pid == entry->first || ends_with(pid, " " + entry->first);
       entry->second = is_main ? rank.process >> kThreadBits : kMaxThreads + rank.threads.size();
+      events_->set_system_id(rank.process | entry->second, event.whole("tid").value_or(0));
     }
     return rank.process | entry->second;
   }
@@ -168,6 +199,10 @@ class TorchTrace final : public TraceReader {
     if (const auto name = event.text("name"); starts_with(name, kModulePrefix)) {
       events_->add_range(
           range_of(event, Role::kForward, wire::kForwardDomain, name.substr(kModulePrefix.size())));
+    } else if (const std::string line = line_of_function(name, skipped_); !line.empty()) {
+      const Time start = event.microseconds_if_possible("ts").value_or(kEarliest);
+      const Time length = event.microseconds_if_possible("dur").value_or(-1);
+      events_->add_function_call(thread_of(event), {start, start + length}, line);
     }
   }
 
@@ -286,6 +321,7 @@ class TorchTrace final : public TraceReader {
   }
 
   Events* events_;
+  std::set<std::string, std::less<>> skipped_;
   DomainNumbers domains_;
   std::map<std::string, Rank, std::less<>> ranks_;  // by label
   std::map<std::pair<std::uint64_t, std::uint64_t>, Started> started_;
@@ -295,8 +331,9 @@ class TorchTrace final : public TraceReader {
 
 }  // namespace
 
-std::unique_ptr<TraceReader> read_torch_trace(Events& events) {
-  return std::make_unique<TorchTrace>(events);
+std::unique_ptr<TraceReader> read_torch_trace(Events& events,
+                                              const std::vector<std::string>& skipped) {
+  return std::make_unique<TorchTrace>(events, skipped);
 }
 
 }  // namespace torch_nvtx::report

@@ -68,6 +68,8 @@ class DomainNumbers {
 };
 
 std::unique_ptr<TraceReader> read_recorder_trace(Events& events);
-std::unique_ptr<TraceReader> read_torch_trace(Events& events);
+// The functions of the packages and modules in `skipped` are no row's lines.
+std::unique_ptr<TraceReader> read_torch_trace(Events& events,
+                                              const std::vector<std::string>& skipped);
 
 }  // namespace torch_nvtx::report

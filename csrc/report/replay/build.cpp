@@ -32,6 +32,15 @@ std::int32_t as_lag(Time time) {
   return static_cast<std::int32_t>(std::clamp(time, -kMost, kMost));
 }
 
+// The one that holds this time, or plain work up to the next. `place` only moves on.
+Segment segment_at(const std::vector<Segment>& segments, std::size_t& place, Time time) {
+  while (place < segments.size() && segments[place].span.end <= time) {
+    ++place;
+  }
+  const Time next = place < segments.size() ? segments[place].span.start : kLatest;
+  return next <= time ? segments[place] : Segment{{time, next}, kLaunches, 1};
+}
+
 // Something on the CPU that launches no work.
 struct Moment {
   enum Kind : std::uint8_t { kPeriodEnds, kPeriodBegins, kCall, kSilence };
@@ -86,6 +95,7 @@ class Builder {
     Index node = kNone;
     Index before_wait = kNone;  // the node before its last wait
     std::size_t segment = 0;
+    std::size_t at_line = 0;
     int depth = 0;  // of periods
   };
   struct ThreadState {
@@ -224,17 +234,13 @@ class Builder {
     if (time < end_of(state.node)) {  // another thread of the lane acts while this one waits
       return graph().nodes[state.node].kind == Node::kWait ? state.before_wait : state.node;
     }
-    const std::vector<Segment>& segments = lanes_.segments(lane);
     for (Time now = end_of(state.node); now < time; now = end_of(state.node)) {
-      while (state.segment < segments.size() && segments[state.segment].span.end <= now) {
-        ++state.segment;
-      }
-      Segment piece{{now, time}, kLaunches, 1};
-      if (state.segment < segments.size()) {
-        const Segment& next = segments[state.segment];
-        piece = next.span.start <= now ? next : Segment{{now, next.span.start}, kLaunches, 1};
-      }
-      Node node{std::min(piece.span.end, time) - now, {state.node, kNone}};
+      const Segment piece = segment_at(lanes_.segments(lane), state.segment, now);
+      const bool is_work = (piece.causes & kLaunches) != 0;
+      const Segment at_line =
+          is_work ? segment_at(lanes_.at_lines(lane), state.at_line, now) : piece;
+      Node node{std::min({piece.span.end, at_line.span.end, time}) - now, {state.node, kNone}};
+      node.line = state.depth > 0 ? at_line.line : 0;
       // What lies in no step stays as it is.
       node.causes = state.depth > 0 ? piece.causes : 0;
       node.faster = state.depth > 0 ? piece.faster : 1;

@@ -37,9 +37,11 @@ struct RankGraph {
   std::vector<FoundCollective> collectives;
   std::vector<Time> critical_of_collectives;
   Time inferred = 0;
+  std::vector<Index> costly_lines;
 };
 
-// It reads only what does not change once the rank's stopwatch is made, so it may run on a thread.
+// It reads only what does not change once the rank's stopwatch and lines are made, so it may run
+// on a thread.
 RankGraph analyze_dependencies(const Rank& rank, const Factors& factors);
 
 }  // namespace torch_nvtx::report

@@ -78,7 +78,8 @@ RankGraph analyze_dependencies(const Rank& rank, const Factors& factors) {
                    std::vector<PathSplit>(graph.kinds),
                    std::move(built.collectives),
                    {},
-                   built.inferred};
+                   built.inferred,
+                   lanes.costly_lines};
 
   std::vector<Time> by_node(graph.nodes.size());
   std::vector<std::vector<Span>> on_cpu(lanes.count());

@@ -21,6 +21,7 @@ inline constexpr unsigned kStragglers = 1U << 6U;
 inline constexpr unsigned kAnyCopies = 1U << 7U;
 // No node has this. Collectives take no time, but ranks still wait for each other in them.
 inline constexpr unsigned kTransfers = 1U << 8U;
+inline constexpr unsigned kCollecting = 1U << 9U;  // garbage
 
 // It begins when both of its edges allow, and never before the nodes that they come from began.
 // One with no edge begins at the origin.
@@ -42,6 +43,7 @@ struct Node {
   std::uint16_t causes = 0;
   Kind kind = kCpu;
   std::uint8_t precision = 3;  // as the enum Precision
+  std::uint8_t line = 0;       // one more than its place among the rank's costly lines, or 0
 
   [[nodiscard]] bool is_sync() const { return kind == kWait && (causes & kSyncs) != 0; }
 };

@@ -92,11 +92,13 @@ class Job::Replay {
     RankState& state = ranks_[rank];
     const std::vector<Stop>& stops = job_.stops_[rank];
     const bool meets = (change_.without & kCommunication) == 0;
+    const std::uint8_t line = rank < change_.lines.size() ? change_.lines[rank] : 0;
     std::vector<Span>& times = state.schedule.nodes;
     for (; state.next < times.size(); state.clock.add(state.next++)) {
       const Node& node = state.graph->nodes[state.next];
       const Time start = start_of(node, times);
-      times[state.next] = {start, start + changed(node, node.length)};
+      const bool is_cured = line != 0 && node.line == line;
+      times[state.next] = {start, start + (is_cured ? 0 : changed(node, node.length))};
       if (meets && state.stop < stops.size() && stops[state.stop].node == state.next) {
         arrive(state, stops[state.stop], start);
         return;

@@ -13,6 +13,7 @@ struct Change {
   std::uint16_t without = 0;  // causes
   bool uses_factors = false;  // the user's, which the nodes hold
   std::array<double, 4> by_precision{1, 1, 1, 1};
+  std::vector<std::uint8_t> lines;  // for each rank: that of the nodes which take no time, or 0
 };
 
 // One rank's part in a collective.

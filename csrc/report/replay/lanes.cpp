@@ -1,6 +1,7 @@
 #include "report/replay/lanes.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 namespace torch_nvtx::report {
@@ -13,7 +14,8 @@ std::vector<std::uint16_t> causes_of_rows(const Tree& tree) {
   for (const Row& row : tree.rows) {
     const bool is_data =
         row.purpose == Purpose::kData || (row.parent != kNone && causes[row.parent] != 0);
-    causes.push_back(is_data ? kData : 0);
+    const unsigned own = row.purpose == Purpose::kCollection ? kCollecting : 0;
+    causes.push_back(is_data ? kData : own);
   }
   return causes;
 }
@@ -31,7 +33,7 @@ void tidy(std::vector<Segment>& segments) {
       continue;
     }
     if (last != nullptr && last->span.end == segment.span.start && last->causes == segment.causes &&
-        last->faster == segment.faster) {
+        last->faster == segment.faster && last->line == segment.line) {
       last->span.end = segment.span.end;
     } else {
       segments[count++] = segment;
@@ -50,6 +52,7 @@ Lanes::Lanes(const Rank& rank, const std::vector<Period>& periods, const Factors
   assign_threads(periods);
   find_help();
   find_segments(factors);
+  find_costly_lines();
 }
 
 bool Lanes::is_helper(Index thread) const { return is_on_lane(thread) && !has_own_lane_[thread]; }
@@ -76,6 +79,39 @@ void Lanes::assign_threads(const std::vector<Period>& periods) {
     }
   }
   segments_.resize(std::max<Index>(count, 1));
+}
+
+void Lanes::find_costly_lines() {
+  const Lines& lines = rank_->lines();
+  std::map<Index, Time> times;
+  for (const Weighed& each : lines.samples) {
+    if (each.is_work && is_on_lane(each.point->thread)) {
+      times[lines.blamed_for(each.line)] += each.point->end - each.point->time;
+    }
+  }
+  std::transform(times.begin(), times.end(), std::back_inserter(costly_lines),
+                 [](const auto& each) { return each.first; });
+  sort_unless_sorted(costly_lines, [&times](Index a, Index b) { return times[a] > times[b]; });
+  constexpr std::size_t kMostLines = 16;
+  costly_lines.resize(std::min(costly_lines.size(), kMostLines));
+  at_lines_.resize(count());
+  for (const Weighed& each : lines.samples) {
+    const Point& point = *each.point;
+    const auto found =
+        std::find(costly_lines.begin(), costly_lines.end(), lines.blamed_for(each.line));
+    if (each.is_work && is_on_lane(point.thread) && found != costly_lines.end()) {
+      const auto line = static_cast<std::uint8_t>(found - costly_lines.begin() + 1);
+      const Span covered{point.time - (point.end - point.time), point.time};
+      at_lines_[lanes_[point.thread]].push_back({covered, 0, 1, line});
+    }
+  }
+  // A sample is stamped a little after the time that it covers, which leaves cracks between them.
+  for (auto& segments : at_lines_) {
+    for (Segment& segment : segments) {
+      segment.span.start -= kMillisecond / 20;
+    }
+    tidy(segments);
+  }
 }
 
 void Lanes::find_help() {

@@ -21,6 +21,7 @@ struct Segment {
   Span span;
   std::uint16_t causes;
   float faster;
+  std::uint8_t line = 0;  // as a node's
 };
 
 class Lanes {
@@ -39,12 +40,17 @@ class Lanes {
   [[nodiscard]] bool is_helper(Index thread) const;
   // In order. The time between them is plain CPU work.
   [[nodiscard]] const std::vector<Segment>& segments(Index lane) const { return segments_[lane]; }
+  // In order: when it is at one of `costly_lines`.
+  [[nodiscard]] const std::vector<Segment>& at_lines(Index lane) const { return at_lines_[lane]; }
   // The time that the lane's helpers have in ranges.
   [[nodiscard]] const Spans& helped(Index lane) const { return helped_[lane]; }
+
+  std::vector<Index> costly_lines;  // their texts
 
  private:
   void assign_threads(const std::vector<Period>& periods);
   void find_help();
+  void find_costly_lines();
   void find_segments(const Factors& factors);
 
   const Rank* rank_;
@@ -52,6 +58,7 @@ class Lanes {
   std::vector<bool> is_on_lane_;
   std::vector<bool> has_own_lane_;
   std::vector<std::vector<Segment>> segments_;
+  std::vector<std::vector<Segment>> at_lines_;
   std::vector<Spans> helped_;
 };
 

@@ -82,6 +82,51 @@ std::vector<MemoryPlace> memory_places(const Coverage& coverage, const Placement
   return places;
 }
 
+std::vector<Growth> find_growth(const Coverage& coverage, const Placement& placement) {
+  constexpr std::size_t kFewestSteps = 3;
+  std::unordered_map<std::uint64_t, const Point*> alive;
+  std::map<Index, std::int64_t> levels;  // the lowest in each step
+  const auto event_of = [&](const Point& point) -> const MemoryEvent& {
+    return coverage.memory[static_cast<std::size_t>(point.value)];
+  };
+  std::vector<const Point*> points(coverage.memory.size());
+  for (const Point& point : coverage.points) {
+    if (point.kind == Point::kMemory && event_of(point).kind == MemoryEvent::kChange) {
+      points[static_cast<std::size_t>(point.value)] = &point;
+      const std::int64_t total = event_of(point).total;
+      std::int64_t& level = levels.try_emplace(coverage.step_of(point.part), total).first->second;
+      level = std::min(level, total);
+    }
+  }
+  for (std::size_t at = 0; at < points.size(); ++at) {
+    if (const MemoryEvent& event = coverage.memory[at]; event.kind == MemoryEvent::kChange) {
+      alive[event.address] = event.bytes > 0 ? points[at] : nullptr;
+    }
+  }
+  if (levels.size() <= kFewestSteps) {
+    return {};
+  }
+  // What the last step made may still be in use, so that step is no evidence.
+  const Index last = levels.rbegin()->first;
+  std::map<Index, std::unordered_set<Index>> steps;  // by cell
+  std::vector<Growth> found;
+  for (const auto& [address, point] : alive) {
+    if (point != nullptr) {
+      const Index cell = placement.places[point->place].cell;
+      found.push_back({cell, event_of(*point).line, event_of(*point).bytes});
+      steps[cell].insert({coverage.step_of(point->part), last});
+    }
+  }
+  const auto is_rare = [&](const Growth& each) { return steps[each.cell].size() <= kFewestSteps; };
+  found.erase(std::remove_if(found.begin(), found.end(), is_rare), found.end());
+  std::int64_t sum = 0;
+  for (const Growth& each : found) {
+    sum += each.bytes;
+  }
+  const std::int64_t rise = levels.rbegin()->second - std::next(levels.begin())->second;
+  return 3 * rise >= sum ? found : std::vector<Growth>();
+}
+
 bool ends_out_of_memory(const std::vector<MemoryEvent>& events) {
   const auto last = std::find_if(events.rbegin(), events.rend(), is_request);
   return last != events.rend() && last->kind == MemoryEvent::kOutOfMemory;

@@ -36,6 +36,16 @@ struct MemoryPeak {
   std::vector<Level> levels;  // through the step of the peak
 };
 
+struct Growth {
+  Index cell;
+  Index line;  // or kNone
+  std::int64_t bytes;
+};
+
+// The blocks that are never freed, of the cells that leave some in step after step. None unless the
+// level rises with them, which it does not for a cache of the last few batches.
+std::vector<Growth> find_growth(const Coverage& coverage, const Placement& placement);
+
 // Whether the last thing that the process asked for was refused.
 bool ends_out_of_memory(const std::vector<MemoryEvent>& events);
 

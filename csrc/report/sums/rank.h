@@ -9,6 +9,7 @@
 #include "report/sums/costs.h"
 #include "report/sums/idle.h"
 #include "report/sums/kernels.h"
+#include "report/sums/lines.h"
 #include "report/sums/timing.h"
 
 namespace torch_nvtx::report {
@@ -33,6 +34,11 @@ class Rank {
     return stopwatch_ ? *stopwatch_ : stopwatch_.emplace(events, coverage, placement);
   }
   const IdleTime& idle() const { return idle_ ? *idle_ : idle_.emplace(coverage); }
+  const Lines& lines() const {
+    return lines_
+               ? *lines_
+               : lines_.emplace(events, coverage, placement, [this]() -> auto& { return idle(); });
+  }
   const KernelSums& kernels() const {
     return kernels_ ? *kernels_ : kernels_.emplace(events.strings, coverage, placement);
   }
@@ -50,6 +56,7 @@ class Rank {
  private:
   mutable std::optional<Stopwatch> stopwatch_;
   mutable std::optional<IdleTime> idle_;
+  mutable std::optional<Lines> lines_;
   mutable std::optional<KernelSums> kernels_;
   mutable std::optional<std::vector<Charge>> charges_;
 };

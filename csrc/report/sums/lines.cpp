@@ -1,0 +1,135 @@
+#include "report/sums/lines.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "report/sums/memory.h"
+
+namespace torch_nvtx::report {
+namespace {
+
+enum class Setting : std::uint8_t { kLoop, kModel, kNoWork };
+
+std::vector<Setting> settings_of(const Tree& tree) {
+  std::vector<Setting> settings;
+  settings.reserve(tree.rows.size());
+  for (const Row& row : tree.rows) {
+    const bool is_no_work = row.purpose == Purpose::kData || row.purpose == Purpose::kCollection;
+    const Setting own = row.purpose != Purpose::kRange ? Setting::kModel : Setting::kLoop;
+    const Setting above = row.parent != kNone ? settings[row.parent] : Setting::kLoop;
+    settings.push_back(std::max(is_no_work ? Setting::kNoWork : own, above));
+  }
+  return settings;
+}
+
+std::unordered_map<Index, Spans> copying_by_thread(const Events& events, const Coverage& coverage) {
+  std::unordered_map<Index, std::vector<Span>> spans;
+  for (const Work& work : coverage.work) {
+    if (work.is_copy && work.launch.call != kNone) {
+      const Index thread = work.launch.thread;
+      const Call& call = events.processes[events.threads[thread].process].calls[work.launch.call];
+      spans[thread].push_back({call.start, call.end});
+    }
+  }
+  std::unordered_map<Index, Spans> found;
+  for (auto& [thread, own] : spans) {
+    found.emplace(thread, std::move(own));
+  }
+  return found;
+}
+
+}  // namespace
+
+Lines::Lines(const Events& events, const Coverage& coverage, const Placement& placement,
+             const std::function<const IdleTime&()>& idle)
+    : events_(&events) {
+  if (events.lines.empty()) {
+    return;
+  }
+  const std::vector<Setting> settings = settings_of(placement.tree);
+  std::unordered_map<Index, Spans> copying = copying_by_thread(events, coverage);
+  std::unordered_map<Index, const Point*> waits;  // each thread's latest
+  for (const Point& point : coverage.points) {
+    if (point.kind == Point::kWait) {
+      waits[point.thread] = &point;
+    }
+    if (point.kind != Point::kSample || placement.row_at(point.place) == nullptr) {
+      continue;
+    }
+    const auto line = static_cast<Index>(point.value);
+    const Setting setting = settings[placement.cell_at(point.place).row];
+    const Point* wait = waits[point.thread];
+    const bool is_waiting = wait != nullptr && point.time < wait->end;
+    const bool is_own = point.doing == wire::Doing::kProgram ||
+                        (point.doing == wire::Doing::kNative && setting == Setting::kLoop);
+    Weighed sample{&point, line, is_own && !is_waiting && setting != Setting::kNoWork,
+                   copying[point.thread].contains(point.time), 0};
+    if (is_waiting) {
+      const Span gap = idle().after(wait->end);
+      sample.sync_cost = static_cast<double>(std::min(wait->value, gap.end - gap.start)) /
+                         static_cast<double>(wait->end - wait->time);
+    }
+    samples.push_back(sample);
+    if (setting == Setting::kModel && point.doing == wire::Doing::kModel) {
+      running_the_model_.insert(events.lines[line].caller);
+    }
+  }
+}
+
+Index Lines::caller_of(Index line) const {
+  const Index caller = events_->lines[line].caller;
+  return running_the_model_.count(caller) > 0 ? kNone : caller;
+}
+
+Index Lines::blamed_for(Index line) const {
+  const Index caller = caller_of(line);
+  return caller != kNone ? caller : events_->lines[line].source;
+}
+
+std::vector<double> own_time(const Coverage& coverage, const Placement& placement, Index step) {
+  std::vector<double> times(placement.cells.size());
+  for (const Stretch& each : placement.stretches) {
+    if (step == kNone || coverage.step_of(each.part) == step) {
+      times[placement.places[each.place].cell] +=
+          static_cast<double>(each.span.end - each.span.start - each.waited);
+    }
+  }
+  return times;
+}
+
+std::map<std::pair<Index, Index>, LineSums> sum_lines(const Coverage& coverage,
+                                                      const Placement& placement,
+                                                      const Lines& lines, Index step) {
+  std::map<std::pair<Index, Index>, LineSums> sums;
+  for (const Growth& each :
+       step == kNone ? find_growth(coverage, placement) : std::vector<Growth>()) {
+    sums[{each.cell, each.line}].growth += each.bytes;
+  }
+  if (lines.samples.empty()) {
+    return sums;
+  }
+  const auto for_each_sample = [&](auto take) {
+    for (const Weighed& each : lines.samples) {
+      if (const Point& point = *each.point; step == kNone || coverage.step_of(point.part) == step) {
+        take(each, placement.places[point.place].cell, static_cast<double>(point.end - point.time));
+      }
+    }
+  };
+  std::vector<double> sampled(placement.cells.size());
+  for_each_sample([&](const Weighed& /*each*/, Index cell, double time) { sampled[cell] += time; });
+  // The samples give the shares of a time that is known exactly. Where they cover under half of
+  // it, the rest has no line.
+  const std::vector<double> own = own_time(coverage, placement, step);
+  for_each_sample([&](const Weighed& each, Index cell, double covers) {
+    const double time = covers > 0 ? covers * std::min(own[cell] / sampled[cell], 2.0) : 0;
+    LineSums& sum = sums[{cell, each.line}];
+    sum.time += time;
+    sum.work += each.is_work ? time : 0;
+    sum.copying += each.is_copying ? time : 0;
+    sum.sync_idle += each.sync_cost * time;
+    sum.starved += each.point->doing == wire::Doing::kStarved ? time : 0;
+  });
+  return sums;
+}
+
+}  // namespace torch_nvtx::report
