@@ -1,6 +1,7 @@
 """The figures of a report. Their names are also the keys of the JSON format."""
 
 import operator
+import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import MISSING, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal
@@ -17,7 +18,7 @@ Phase = Literal["forward", "recompute", "backward"]
 PHASES: tuple[Phase, ...] = ("forward", "recompute", "backward")
 
 Clock = Literal["cpu", "gpu"]
-Role = Literal["layer", "data", "optimizer", "backward", "range"]
+Role = Literal["layer", "data", "optimizer", "backward", "range", "gc"]
 Bound = Literal["compute", "memory", "launch"]
 
 LAYER_DOMAINS = tuple(PHASE_DOMAINS.values())
@@ -140,6 +141,28 @@ class Split(Record):
         return Split(*map(operator.sub, self._parts, other._parts))
 
 
+@dataclass(frozen=True, slots=True)
+class Line(Record):
+    """A part of a row's own CPU time, estimated from samples. The other times are parts of that.
+
+    Where `source` is in a library, `caller` is the program's own line above it.
+    """
+
+    source: str
+    function: str
+    caller: str | None
+    cpu_ns: int
+    work_ns: int = 0  # neither the model's work nor a wait for the GPU, for data or for a core
+    sync_idle_ns: int = 0  # for which the GPU idles after its syncs
+    copy_ns: int = 0
+    starved_ns: int = 0
+    growth_bytes: int = 0
+
+    @property
+    def _blamed(self) -> str:
+        return self.caller or self.source
+
+
 @dataclass(slots=True)
 class Row(Record):
     """One rank's node of the range tree. A phase that never ran is None."""
@@ -163,6 +186,8 @@ class Row(Record):
     memory_at_peak_bytes: int | None = None
     role: Role | None = None  # None only until an earlier release's report is upgraded
     critical_ns: int | None = None
+    lines: list[Line] = field(default_factory=list)  # the longest first
+    memory_growth_bytes: int | None = None  # its own allocations that stay, step after step
 
     @property
     def _split(self) -> Split:
@@ -218,10 +243,30 @@ class Finding(Record):
     kind: str = "step"
     step_after_ns: int | None = None  # once this is cured
     gain_ns: int | None = None
+    source: str | None = None
 
     @property
     def _weight(self) -> int:
         return self.cost_ns if self.gain_ns is None else self.gain_ns
+
+
+@dataclass(slots=True)
+class SlowStep(Record):
+    step: int
+    duration_ns: int
+    cause: str | None = None  # a finding's code, or "starved"
+    source: str | None = None
+    row: int | None = None
+
+
+@dataclass(slots=True)
+class Recompile(Record):
+    """All those of one function. `guard` is the last that failed."""
+
+    source: str | None
+    guard: str
+    count: int
+    time_ns: int
 
 
 @dataclass(slots=True)
@@ -355,9 +400,20 @@ class Rank(Record):
     critical_path: CriticalPath | None = None
     caveats: Caveats | None = None
     collectives: list[Collectives] | None = None
+    slow_steps: list[SlowStep] | None = None
+    recompiles: list[Recompile] | None = None  # the costliest first
+    unprofiled_step_ns: int | None = None
 
     def _per_step(self, time: float) -> float:
         return time / max(self.steps, 1)
+
+    @property
+    def _own_cost(self) -> float:
+        """What recording adds to the median step, or 0 if that is not known or under a tenth."""
+        if not (self.unprofiled_step_ns and self.step_ns):
+            return 0
+        cost = statistics.median(self.step_ns) - self.unprofiled_step_ns
+        return cost if 10 * abs(cost) >= self.unprofiled_step_ns else 0
 
     def _whole(self, clock: Clock) -> int:
         """The total that a row's share is a fraction of."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ..._errors import Error
 from .._model import METRICS, OUTSIDE, Clock, Kernel, Kind, Rank, Report, Split, Uncounted
 from . import collectives, kinds, rates, tree
-from .findings import findings_of
+from .findings.choice import findings_of
 from .notes import notes_about
 from .replay import RankGraph, Replay
 
@@ -44,6 +44,8 @@ def _renumber(report: Report, numbers: dict[int, int], first_id: int) -> None:
         for rank in part.ranks:
             rank.rank, rank.rank_known = numbers[rank.rank], is_known[rank.rank]
             rank.memory_peak_row = id_of(rank.memory_peak_row)
+            for step in rank.slow_steps or ():
+                step.row = id_of(step.row)
             if rank.memory_timeline:
                 rank.memory_timeline = [[*p[:-1], id_of(p[-1])] for p in rank.memory_timeline if p]
         for row in part.rows:

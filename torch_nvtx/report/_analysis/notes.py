@@ -180,6 +180,20 @@ def _about_flops(report: Report) -> Iterator[str]:
         )
 
 
+def _about_own_cost(report: Report) -> Iterator[str]:
+    rank = max(kinds.apart(report)[0].ranks, key=lambda rank: abs(rank._own_cost))
+    if cost := rank._own_cost:
+        before = rank.unprofiled_step_ns or 1
+        yield (
+            f"A recorded step takes {abs(cost) / before:.0%} {'more' if cost > 0 else 'less'} than "
+            f"the {duration(before)} before the window. "
+        ) + (
+            "Unless the job has changed, that is the profiler's cost, and is in the CPU's times."
+            if cost > 0
+            else "The job may still have been warming up."
+        )
+
+
 def about_replay(report: Report, replay: Replay | None, is_asked: bool = False) -> Iterator[str]:
     """For one kind of step. Unless a prediction is asked for, only where findings needed one."""
     if not (is_asked or report.findings):
@@ -227,6 +241,7 @@ def notes_about(report: Report, parts: Sequence[Report], replay: Replay | None) 
     notes += (*_about_damage(caveats), *_about_what_is_left_out(report, caveats))
     notes += _about_graphs(caveats)
     notes += (note for part in kinds.of_steps(report) for note in about_replay(part, replay))
+    notes += _about_own_cost(report)
     if report.cpu_is_inflated:
         notes.append("Recording operators or memory adds CPU time and idle time, but no GPU time.")
     return [*dict.fromkeys([*notes, *_about_flops(report)])]

@@ -20,6 +20,7 @@ class RankGraph:
     kinds: dict[str, int]
     places: list[list[int]]  # in the graph's collectives, of each of the rank's `collectives`
     has_inferred_waits: bool
+    costly_lines: list[str]
 
 
 class Change(NamedTuple):
@@ -27,6 +28,7 @@ class Change(NamedTuple):
     uses_factors: bool = False  # those that the graphs were built with
     # How many times as fast products in float32 and in TF32, and attention in float32, become.
     by_precision: tuple[float, float, float] = (1, 1, 1)
+    line: str | None = None  # whose work takes no time
 
 
 class Outcome(NamedTuple):
@@ -66,7 +68,11 @@ class Replay:
     def outcome(self, report: Report, change: Change, with_path: bool = False) -> Outcome:
         if (change, with_path) not in self._found:
             without = sum(CAUSES[cause] for cause in change.without)
-            self._found[change, with_path] = self._job.replay(without, *change[1:], with_path)
+            listed = (each.costly_lines for each in self._graphs.values())
+            lines = [own.index(change.line) + 1 if change.line in own else 0 for own in listed]
+            self._found[change, with_path] = self._job.replay(
+                without, change.uses_factors, change.by_precision, lines, with_path
+            )
         every, kind = self._found[change, with_path], kind_of(report)
         own = {
             r.rank: every[self._places[r.rank]][self._graphs[r.rank].kinds[kind]]
@@ -80,6 +86,9 @@ class Replay:
         return Outcome(
             slowest._per_step(time), path, {rank: late for rank, (_, late, _) in own.items()}
         )
+
+    def knows(self, rank: int, line: str) -> bool:
+        return line in self._graphs[rank].costly_lines
 
     def replayed(self, report: Report) -> float:
         return self.outcome(report, Change()).step_ns

@@ -11,7 +11,7 @@ from .._model import Clock, Row, Split
 
 
 def is_no_model_work(row: Row) -> bool:
-    return row.role in ("data", "optimizer")
+    return row.role in ("data", "optimizer", "gc")
 
 
 def _activity(row: Row, around: str) -> str:
@@ -45,7 +45,7 @@ def own_splits(
             is_models = phase != "forward" and row.forward is not None
             part = (
                 "other"
-                if activity == "data" or (activity == "optimizer" and not is_models)
+                if activity in ("data", "gc") or (activity == "optimizer" and not is_models)
                 else phase
             )
             if part == "forward" and activity == "backward":

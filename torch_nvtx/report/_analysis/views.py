@@ -10,7 +10,7 @@ from functools import partial
 from ..._errors import Error
 from .._model import METRICS, PHASES, TOP_KERNELS, Cell, Kernel, Report, Row, Split
 from .._text import counted, listed_numbers, runs_in
-from . import kernels, kinds, names, rates, split, tree
+from . import kernels, kinds, lines, names, rates, split, tree
 from .tree import is_flat, own_compute
 
 # A number on its own, as in layers.3.attn or "batch 7", and not the 1 of conv1.
@@ -89,6 +89,8 @@ def merged(group: Group) -> Row:
         [row.memory_at_peak_bytes for row in group.outermost]
     )
     result.critical_ns = _sum_if_known([row.critical_ns for row in group.outermost])
+    result.lines = lines.merged(line for row in group.members for line in row.lines)
+    result.memory_growth_bytes = _sum_if_known([r.memory_growth_bytes for r in group.members])
     for key in ("shapes", "source"):
         if any(getattr(row, key) != getattr(result, key) for row in group.members):
             setattr(result, key, None)
@@ -150,6 +152,7 @@ def _with_libraries_as_own_time(rows: Sequence[Row]) -> list[Row]:
             kept[row.id], stand_in[row.id] = replace(row, parent=above), row.id
             continue
         stand_in[row.id] = above
+        kept[above].lines = lines.merged([*kept[above].lines, *row.lines])
         for phase, cell in row._cells():
             outer = _cells([kept[above]], phase)
             both = _merged_cell([*outer, replace(cell, calls=0)], outer)
@@ -201,6 +204,9 @@ def _with_rows_renamed(report: Report, ids: dict[int, int]) -> Report:
 
     ranks = [replace(rank, memory_peak_row=id_of(rank.memory_peak_row)) for rank in report.ranks]
     for rank in ranks:
+        rank.slow_steps = rank.slow_steps and [
+            replace(s, row=id_of(s.row)) for s in rank.slow_steps
+        ]
         if rank.memory_timeline:
             rank.memory_timeline = [
                 [*point[:-1], id_of(point[-1])] for point in rank.memory_timeline if point

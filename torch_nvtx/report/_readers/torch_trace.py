@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import sys
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -42,7 +43,8 @@ def _overflow_warning(top_level: dict[str, Any]) -> str | None:
 
 
 def read(path: Path, contents: FileContents) -> None:
-    trace, reader = json_trace.JsonTrace(path), contents.profile.read_torch_trace()
+    trace = json_trace.JsonTrace(path)
+    reader = contents.profile.read_torch_trace(["torch", "torch_nvtx", *sys.stdlib_module_names])
     try:
         trace.feed(reader, "torch.profiler", contents.advance)
         top_level = trace.top_level(_READ_KEYS)

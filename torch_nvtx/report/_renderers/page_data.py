@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from .._analysis import names, rates, split, tree, views
+from .._analysis import lines, names, rates, split, tree, views
 from .._costs.peaks import peaks_of
 from .._model import Cell, Kernel, Rank, Report, Row
 from .._text import printable
@@ -144,6 +144,13 @@ class _RankData:
                     "kernels": self._kernels(
                         [k for cell in whole_cells(row) for k in cell.kernels]
                     ),
+                    "lines": [
+                        [
+                            *map(printable, (x.source, x.function, x.caller or "")),
+                            self._time(x.cpu_ns),
+                        ]
+                        for x in lines.merged(line for each in entry.rows for line in each.lines)
+                    ],
                     "blocks": self._blocks(members.get(row.id, ())),
                     "layer": shlex.quote(printable(name))
                     if is_named and shown.view != "class"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from rich.text import Text
 
 from .._analysis import kinds, split, tree, views
+from .._analysis import lines as sources
 from .._model import OUTSIDE, PARTS, TOP_KERNELS, Kernel, Rank, Report, Row
 from .._text import counted, duration, milliseconds, printable, unit
 from . import answer, terminal_causes, terminal_kernels, terminal_ranks
@@ -17,6 +18,7 @@ from .kernel_names import shortened
 from .outline import outline
 
 MAX_RANK_TABLES = 4
+_MOST_SOURCES, _LEAST_OF_SOURCE, _LEAST_SAMPLED_NS = 4, 0.02, 3_000_000
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ def _heading(report: Report, rank: Rank, names_rank: bool) -> Iterator[Text]:
         low, high = map(milliseconds, (min(rank.step_ns), max(rank.step_ns)))
         median = duration(statistics.median(rank.step_ns))
         yield Text(f"The median step takes {median}, and they range from {low} to {high} ms.")
+    if rank.unprofiled_step_ns:
+        yield Text(f"Before the window, it took {duration(rank.unprofiled_step_ns)}.")
     if devices := rank.devices:
         idle = (f"{d.idle_ns / max(d.idle_ns + d.busy_ns, 1):.0%} on GPU {d.id}" for d in devices)
         since = "" if rank.steps or report.kinds else ", from the first work to the last"
@@ -60,6 +64,22 @@ def _kernel_lines(kernels: Sequence[Kernel], rank: Rank, count: int, depth: int)
     names = shortened([name for name, _ in top])
     for name, time in top:
         yield Line(f"- {duration(rank._per_step(time))} {names[name]}", depth, style="dim")
+
+
+def _source_lines(rows: Sequence[Row], rank: Rank, depth: int) -> Iterator[Line]:
+    """A layer's time is its own story, so there only the program's other work and syncs count."""
+    is_loops = rows[0].role in ("range", "data", "gc")
+    found = sources.merged(line for row in rows for line in row.lines)
+    times = sources.by_blame(
+        rows, lambda line: line.cpu_ns if is_loops else line.work_ns + line.sync_idle_ns
+    )
+    whole = sources.by_blame(rows, lambda line: line.cpu_ns)
+    for source, time in times.most_common(_MOST_SOURCES):
+        if time >= max(_LEAST_OF_SOURCE * rank.wall_ns, _LEAST_SAMPLED_NS):
+            line = next(line for line in found if line._blamed == source)
+            function = f"under it {line.source}" if line.caller else line.function
+            text = f"> {duration(rank._per_step(whole[source]))} of CPU at {source} ({function})"
+            yield Line(text, depth, style="dim")
 
 
 def _own_kernels(row: Row) -> Iterator[Kernel]:
@@ -95,6 +115,7 @@ def _layers(
         figures[cpu_title] = time(cpu[row.id]._total) if cpu else ""
         figures |= {title: printable(show(row, rank)) for title, show in extras.items()}
         lines.append(Line(entry.name, entry.depth, figures))
+        lines += _source_lines(entry.rows, rank, entry.depth + 1)
         found = [kernel for each in entry.rows for kernel in _own_kernels(each)]
         lines += _kernel_lines(found, rank, kernels, entry.depth + 1)
     if unowned := rank.gpu_unattributed_ns:

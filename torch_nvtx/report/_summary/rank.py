@@ -23,14 +23,17 @@ from .._model import (
     Kernel,
     Phase,
     Rank,
+    Recompile,
     Report,
     Row,
     Uncounted,
     WallSplit,
 )
 from .._readers.source import FileContents
+from .._text import without_folders
 from . import memory
 from .cells import Sums
+from .lines import Lines
 
 
 @dataclass
@@ -81,6 +84,7 @@ class _Builder:
         self.clock: Clock = "gpu" if self.condition["has_work"] else "cpu"
         self._classes = {k: v for each in members for k, v in each.facts.classes.items()}
         self.dependencies = Dependencies(events, self._factors(faster), factors.of_classes(faster))
+        self._lines = Lines(events)
         self.layers = {k: v for each in members for k, v in each.facts.layers.items()}
         self._gaps = {gap for each in members for gap in each.facts.gaps | each.file.gaps}
         if not self.condition["caveats"]["has_operators"]:
@@ -204,11 +208,25 @@ class _Builder:
             rank.critical_path = CriticalPath(*map(sum, parts))
         if kind in self.peaks:
             memory.fill_in(rank, rows, self.peaks[kind])
+        self._lines.fill_in(rank, rows, kind)
+        if kind is None or kind in counted_kinds(self._events):
+            rank.recompiles = self._recompiles()
+            rank.unprofiled_step_ns = self._members[0].facts.unprofiled_step[1] or None
         report = Report(
             rank.steps, rank.gpu_ns, rank.gpu_unattributed_ns, self.clock, [], [rank], rows
         )
         tree.set_shares(report)
         return report
+
+    def _recompiles(self) -> list[Recompile]:
+        found: dict[str, Recompile] = {}
+        for text, time in self._events.recompilations():
+            is_forward, source, guard = [*text.split("|", 2), "", ""][:3]
+            each = found.setdefault(source, Recompile(source or None, "", 0, 0))
+            each.guard = without_folders(guard)
+            each.count += is_forward == "1"
+            each.time_ns += time
+        return sorted(found.values(), key=lambda each: -each.time_ns)
 
     def caveats(self) -> Caveats:
         files = [each.file for each in self._members]
@@ -273,4 +291,5 @@ def summarize(
     )
     numbers = {name: at for at, name in shown.items()}
     infers = builder.dependencies.inferred() > rank.wall_ns / 100
-    return RankSummary(report, RankGraph(builder.dependencies.graph(), numbers, places, infers))
+    graph, lines = builder.dependencies.graph(), builder.dependencies.costly_lines()
+    return RankSummary(report, RankGraph(graph, numbers, places, infers, lines))

@@ -67,6 +67,12 @@ function drawKernels(panel, kernels) {
   addTable(panel, ["Kernel", "Calls", "ms"], lines, "kernels");
 }
 
+function drawLines(panel, lines) {
+  add(panel, "h3", "Its own CPU time by line");
+  const name = (source, within, caller) => `${source} in ${within}${caller ? `, from ${caller}` : ""}`;
+  addTable(panel, ["Line", "ms"], lines.map(([source, within, caller, ms]) => [name(source, within, caller), time(ms)]), "kernels");
+}
+
 function drawBlocks(panel, blocks) {
   const totals = blocks.map(([, parts]) => sum(parts));
   const [least, most] = [totals.reduce((a, b) => Math.min(a, b)), highest(totals)];
@@ -131,6 +137,7 @@ function drawDetails(panel, row, shown) {
     add(panel, "h3");
     addTable(panel, ["", ...titles], figures.map(([key, title, format]) => [title, ...cells(key, format)]));
   }
+  if (row.lines) drawLines(panel, row.lines);
   if (row.blocks) drawBlocks(panel, row.blocks);
   if (row.kernels) {
     add(panel, "h3");
