@@ -46,7 +46,7 @@ def opened(browser, tmp_path):
                 or trouble.append(asked.url)
             ),
         )
-        page.goto(path.as_uri())
+        page.goto(path.as_uri(), timeout=180_000)  # other tests may be compiling
         return page
 
     yield opened

@@ -24,6 +24,8 @@ import torch
 import torch_nvtx
 from support import processes, recording
 from support.models import Layer, assert_identical, assert_probes_pair, gradients, inputs, stack
+from torch_nvtx import _core
+from torch_nvtx._steps import sampling
 
 SCALE = 100 if "--quick" in sys.argv else 1
 
@@ -199,6 +201,45 @@ def exit_with_ranges_open():
     threading.Thread(target=linger, daemon=True).start()
 
 
+def the_sampler_through_forks_threads_and_an_exit():
+    global kept
+    warnings.simplefilter("ignore", DeprecationWarning)
+    model, is_done = stack(), threading.Event()
+
+    def start_sampler():
+        assert _core.start_sampler(sampling.folders(), 0)
+        _core.record_samples(True)
+
+    def work():
+        with torch_nvtx.range("work"):
+            model(inputs()).sum().backward()
+            time.sleep(0.002)
+
+    def churn():
+        while not is_done.is_set():
+            (thread := threading.Thread(target=work, daemon=True)).start()
+            thread.join()
+
+    gc.callbacks.append(_core.on_collection)
+    start_sampler()
+    threading.Thread(target=churn, daemon=True).start()
+    with torch_nvtx.capture():
+        for _ in range(max(400 // SCALE, 10)):
+            with torch_nvtx.range("parent"):
+                time.sleep(0.003)
+                if (child := os.fork()) == 0:
+                    start_sampler()
+                    time.sleep(0.003)
+                    os._exit(_core.stop_sampler())
+            assert os.waitpid(child, 0)[1] == 0
+        _core.record_samples(False)
+    trace = recording.from_recorder(Path(os.environ["TORCH_NVTX_TRACE_DIR"]))
+    assert any("soak.py:" in event.name and "|work|" in event.name for event in trace.events)
+    # It runs on while the interpreter frees the frames that it reads.
+    _core.record_samples(True)
+    kept = torch_nvtx.range("open").__enter__()
+
+
 def nothing_is_kept_alive():
     class Witness:
         pass
@@ -223,6 +264,7 @@ TRIALS = [
     eight_threads_while_instrumentation_comes_and_goes,
     fork_in_mid_step,
     exit_with_ranges_open,
+    the_sampler_through_forks_threads_and_an_exit,
     nothing_is_kept_alive,
 ]
 

@@ -11,4 +11,4 @@ def test_random_models_in_a_process_with_a_device_thread():
 
 def test_a_short_soak():
     done = processes.python(Path(__file__).with_name("soak.py"), "--quick")
-    assert done.stdout.count("ok") == 9
+    assert done.stdout.count("ok") == 10

@@ -1,4 +1,4 @@
-// Drives the core, the call table and the recorder from many threads, for ThreadSanitizer.
+// Drives the core, the call table, the sampler and the recorder from many threads, for TSan.
 // torch's engine is left out: it is not instrumented, so its own locking would be invisible.
 #include <ATen/SequenceNumber.h>
 
@@ -13,6 +13,7 @@
 #include "autograd/thread_calls.h"
 #include "nvtx/nvtx_sink.h"
 #include "nvtx/ranges.h"
+#include "sampler/sampler.h"
 
 namespace torch_nvtx {
 namespace {
@@ -68,6 +69,29 @@ void backward(Shared& shared) {
   leave(RangeStack::of_this_thread(), made.left_open, false);
 }
 
+// Python's frames are read by the kernel, which TSan cannot see.
+class SameLine final : public Stacks {
+ public:
+  explicit SameLine(std::atomic<int>& samples) : samples_(&samples) {}
+  std::optional<Position> position_of(ThreadId /*thread*/) override {
+    ++*samples_;
+    return Position{{"train.py:1", "main", ""}, Owner::kProgram, true};
+  }
+
+ private:
+  std::atomic<int>* samples_;
+};
+
+void use_sampler(Sampler& sampler, int round) {
+  sampler.add_collective();
+  sampler.add_collection(monotonic_time() - 100'000, monotonic_time());
+  sampler.finish_step(round, false);
+  if (round % 100 == 0) {
+    sampler.start_afresh();
+    sampler.record(round != 200);
+  }
+}
+
 int run() {
   static const TorchNvtxObserver observer{
       [] { return TorchNvtxActivity::kIdle; },
@@ -82,13 +106,17 @@ int run() {
   Style style;
   style.paired = true;
   shared.block = Label::make(style);
+  std::atomic<int> samples{0};
   for (int generation = 0; generation < 10; ++generation) {
+    StepLog log{};
+    Sampler sampler(std::make_unique<SameLine>(samples), &log);
     std::vector<std::thread> threads(8);
     for (std::thread& thread : threads) {
-      thread = std::thread([&shared] {
+      thread = std::thread([&shared, &sampler] {
         for (int round = 0; round < 300; ++round) {
           forward(shared, round);
           backward(shared);
+          use_sampler(sampler, round);
         }
       });
     }
@@ -97,7 +125,7 @@ int run() {
     }
   }
   std::printf("%d wrong owners\n", shared.wrong.load());
-  return current_sink != nullptr && shared.wrong == 0 ? 0 : 1;
+  return current_sink != nullptr && shared.wrong == 0 && samples > 0 ? 0 : 1;
 }
 
 }  // namespace

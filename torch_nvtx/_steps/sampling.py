@@ -34,7 +34,7 @@ _PARTS_OF_TORCH = {
 _windows = itertools.count(1)
 
 
-def _folders() -> list[tuple[bytes, Owner]]:
+def folders() -> list[tuple[bytes, Owner]]:
     """Who owns the files whose paths begin so. A source is named by the rest of its path."""
     libraries = [each for each in sys.path if isinstance(each, str) and each.endswith("-packages")]
     found = [(f"{folder}/", Owner.LIBRARY) for folder in libraries]
@@ -56,7 +56,7 @@ def _warn(cause: str) -> None:
 
 class Sampling:
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._folders = plan, _folders()
+        self._plan, self._folders = plan, folders()
         self._runs_in: int | None = None  # the process
         self._median = 0  # as last stated
 

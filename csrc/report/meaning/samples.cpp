@@ -93,8 +93,8 @@ class MarkReader {
 };
 
 // A collection holds the GIL. So one on a thread with no ranges stops the thread that drives the
-// job too, from the last thing that this did meanwhile.
-void move_to_lead(const Process& process, Index lead, std::vector<Range>& collections) {
+// job too, from the last thing that this did meanwhile. Its line is not to blame.
+void move_to_lead(Process& process, Index lead, std::vector<Range>& collections) {
   std::vector<bool> has_ranges;
   std::vector<Time> events;
   for (const Range& range : process.ranges) {
@@ -110,14 +110,21 @@ void move_to_lead(const Process& process, Index lead, std::vector<Range>& collec
     }
   }
   std::sort(events.begin(), events.end());
+  std::vector<Span> moved;
   for (Range& range : collections) {
     if (range.thread >= has_ranges.size() || !has_ranges[range.thread]) {
       const auto next = std::lower_bound(events.begin(), events.end(), range.end);
       range.thread = lead;
       range.start =
           next != events.begin() ? std::max(range.start, *std::prev(next) + 1) : range.start;
+      moved.push_back({range.start, range.end});
     }
   }
+  const auto is_stopped = [lead, spans = Spans(std::move(moved))](const Sample& sample) {
+    return sample.thread == lead && spans.contains(sample.time);
+  };
+  auto& samples = process.details.samples;
+  samples.erase(std::remove_if(samples.begin(), samples.end(), is_stopped), samples.end());
 }
 
 // Every job has a few short ones, and those are not worth a row.

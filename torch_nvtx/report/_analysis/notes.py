@@ -84,8 +84,8 @@ def _about_guesses(caveats: Sequence[Caveats]) -> Iterator[str]:
         )
     if _most(caveats, "has_inferred_data_waits"):
         yield (
-            "`wait for data` is inferred: it is the gap with no range that ends in a step's first "
-            "copy to the GPU."
+            "`wait for data` is inferred: it is the gap with no range that ends in a batch's copy "
+            "to the GPU."
         )
 
 
