@@ -99,6 +99,12 @@ def test_a_cost_behind_a_cpu_of_which_nothing_is_known_has_no_prediction(path, s
     assert found == ([] if shows_the_cpu else [("full_precision", None)])
 
 
+def test_one_step_that_finds_the_gpu_idle_does_not_make_a_job_launch_bound(path):
+    stream_programs.run(path, {"Net_0": [("cpu", 300), ("launch", 10)] * 20 + [("launch", 30_000)]})
+    (rank,) = (result := report.read(path)).ranks
+    assert (rank.gpu_idle_ns > 0.04 * rank.wall_ns, result.findings) == (True, [])
+
+
 def test_a_launch_into_a_full_queue_is_a_wait(path):
     machine = Machine()
     for step in range(STEPS):

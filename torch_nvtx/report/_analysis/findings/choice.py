@@ -1,5 +1,7 @@
 """Gives each finding its gain, and chooses those that are worth telling."""
 
+import math
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,8 +29,11 @@ def _with_gain(finding: Finding, cure: Change | None, job: Subject) -> Finding:
         return finding
     after = job.replay.outcome(job.report, cure).step_ns
     gain = (job.replay.replayed(job.report) - after) * max(job.report.steps, 1)
-    if finding.code == "launch_bound":  # the job never had the profiler's cost to lose
-        gain -= job.own_cost
+    if finding.code == "launch_bound":
+        # The profiler's cost is no gain. Nor is the idling of a few steps, such as the first, for
+        # which the window has emptied the GPU's queue.
+        usual = max(statistics.median(rank.step_ns or [math.inf]) for rank in job.report.ranks)
+        gain = gain - job.own_cost if after < (1 - LEAST_GAIN) * usual else 0
     if gain < LEAST_GAIN * job.rank.wall_ns <= finding.cost_ns / 10 and job.hides_the_cpu:
         path = job.replay.outcome(job.report, cure, with_path=True).path
         if path is not None and path._largest == "cpu":
