@@ -1,6 +1,7 @@
 #include "autograd/thread_calls.h"
 
 #include <ATen/SequenceNumber.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <algorithm>
 #include <utility>
@@ -22,6 +23,12 @@ void ThreadCalls::note_innermost() {
 }
 
 void ThreadCalls::enter(const TorchNvtxLabel* label, std::uint64_t id, std::uint64_t serial) {
+  // An operator turns autograd's dispatch key off while it runs, and the sampler can see that.
+  if (!std::exchange(has_entered_, true)) {
+    core->set_operator_sign(
+        &c10::impl::raw_local_dispatch_key_set.excluded_,
+        c10::DispatchKeySet(c10::DispatchKey::AutogradFunctionality).raw_repr());
+  }
   auto call = std::allocate_shared<Call>(InPool<Call>(*pool_), label, id, innermost());
   frames_.back().calls.push_back({serial, std::move(call)});
   note_innermost();

@@ -51,6 +51,7 @@ class ThreadCalls {
   std::uint64_t thread_ = at::RecordFunction::currentThreadId();
   std::vector<Frame> frames_{1};
   std::vector<Gradient> gradients_;  // the one at index i has depth i
+  bool has_entered_ = false;
 };
 
 }  // namespace torch_nvtx

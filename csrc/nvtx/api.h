@@ -59,5 +59,6 @@ struct TorchNvtxApi {
   void (*connect_profiler)(const TorchNvtxProfiler* profiler);
   void (*note_collective)();  // as one begins
   void (*note_allocation)();  // marks the line that made the one which was just marked
+  void (*set_operator_sign)(const std::uint64_t* word, std::uint64_t bits);  // for this thread
 };
 }

@@ -64,8 +64,15 @@ std::vector<ThreadId> RangeStack::threads_in_ranges() {
 void RangeStack::forget_threads_of_parent() {
   RangeStack& own = of_this_thread();
   const std::scoped_lock lock(fork_safe_mutex<RangeStack>());
-  own.id_ = this_thread_id();
+  own.id_.number = this_thread_id().number;
   own.process_ = getpid();
+}
+
+void RangeStack::set_operator_sign(const std::uint64_t* word, std::uint64_t bits) {
+  auto& own = per_thread<RangeStack>();
+  const std::scoped_lock lock(fork_safe_mutex<RangeStack>());
+  own.id_.operator_sign = word;
+  own.id_.operator_bits = bits;
 }
 
 RangeStack::RangeStack() : thread_(next_thread()), process_(getpid()) {

@@ -22,6 +22,9 @@ using Token = TorchNvtxToken;
 struct ThreadId {
   pthread_t handle;
   std::int32_t number;  // the system's
+  // A word of the thread's own, in which one of these bits is set while it runs an operator.
+  const std::uint64_t* operator_sign = nullptr;
+  std::uint64_t operator_bits = 0;
 };
 
 ThreadId this_thread_id();
@@ -56,6 +59,7 @@ class RangeStack {
   static std::vector<ThreadId> threads_in_ranges();
   // A forked child has only the thread that forked, and that has a new number.
   static void forget_threads_of_parent();
+  static void set_operator_sign(const std::uint64_t* word, std::uint64_t bits);
 
   RangeStack(const RangeStack&) = delete;
   RangeStack(RangeStack&&) = delete;

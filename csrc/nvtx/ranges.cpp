@@ -205,6 +205,7 @@ const TorchNvtxApi& api() {
       connect_profiler,
       [] { sampler_hooks.note_collective.load()(); },
       [] { sampler_hooks.note_allocation.load()(); },
+      RangeStack::set_operator_sign,
   };
   return table;
 }

@@ -130,7 +130,8 @@ py::list lines(RankEvents& self, std::optional<Index> step) {
     list.append(py::make_tuple(cell, self.text(line.source), self.text(line.function),
                                self.text(caller), std::llround(sum.time), std::llround(sum.work),
                                std::llround(sum.sync_idle), std::llround(sum.copying),
-                               std::llround(sum.starved), sum.growth));
+                               std::llround(sum.starved), sum.growth, std::llround(sum.in_torch),
+                               std::llround(sum.backward)));
   }
   return list;
 }

@@ -26,7 +26,9 @@ class Dependencies {
   Dependencies(RankEvents& events, std::vector<float> rows, const std::array<float, 8>& classes)
       : events_(&events) {
     const py::gil_scoped_release others_may_run;
+    auto idle = std::async([&events] { events.rank.idle(); });
     events.rank.stopwatch();
+    idle.get();
     events.rank.lines();
     found_ = std::async([&rank = events.rank, factors = Factors{std::move(rows), classes}] {
       return analyze_dependencies(rank, factors);

@@ -169,6 +169,8 @@ class PythonStacks final : public Stacks {
       states_.clear();
     }
     Position position{{}, Owner::kStandardLibrary, false};
+    const auto sign = value_at<std::uint64_t>(address_of(thread.operator_sign));
+    position.may_be_in_operator = !sign || (*sign & thread.operator_bits) != 0;
     FrameCopier frames;
     constexpr int kMostFrames = 2000;
     Address next = find_frame(thread, position.holds_gil);

@@ -17,7 +17,10 @@ wire::Doing doing_of(const Position& position, Activities::Activity activity, st
   if (position.innermost >= Owner::kModel) {
     return wire::Doing::kModel;
   }
-  return position.holds_gil || !activity.is_ready ? wire::Doing::kProgram : wire::Doing::kNative;
+  if (position.holds_gil || !activity.is_ready) {
+    return wire::Doing::kProgram;
+  }
+  return position.may_be_in_operator ? wire::Doing::kOperator : wire::Doing::kNative;
 }
 
 }  // namespace

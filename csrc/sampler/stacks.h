@@ -24,6 +24,7 @@ struct Position {
   wire::Line line;
   Owner innermost;  // of the frames outside the standard library
   bool holds_gil;
+  bool may_be_in_operator = true;
 };
 
 // One thread at a time may use it.

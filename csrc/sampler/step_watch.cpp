@@ -37,7 +37,8 @@ Cause cause_at(const Position& position, wire::Doing doing, bool may_wait_for_gp
     return Cause::kStraggler;
   }
   const bool is_work =
-      doing == wire::Doing::kProgram || (doing == wire::Doing::kNative && !may_wait_for_gpu);
+      doing == wire::Doing::kProgram ||
+      ((doing == wire::Doing::kNative || doing == wire::Doing::kOperator) && !may_wait_for_gpu);
   return is_work ? Cause::kCpuWork : Cause::kUnknown;
 }
 
@@ -70,6 +71,7 @@ void StepWatch::finish_step(std::int64_t steps, std::int64_t now) {
   const Change change(*log_);
   if (steps <= log_->steps) {  // the steps so far were a dry run
     measured_ = 0;
+    has_median_ = false;
     log_->median = 0;
   } else if (is_measured_) {
     judge(now - log_->step_began);
@@ -85,7 +87,7 @@ void StepWatch::finish_step(std::int64_t steps, std::int64_t now) {
 
 void StepWatch::judge(std::int64_t duration) {
   const std::int64_t excess = duration - log_->median;
-  if (measured_ >= kFewestSteps && excess >= std::max(log_->median, kLeastExcess)) {
+  if (has_median_ && excess >= std::max(log_->median, kLeastExcess)) {
     StepLog::SlowStep& slow = log_->slow.at(log_->slow_count++ % log_->slow.size());
     slow = {log_->steps, duration, cause_of(excess), {}};
     copy(slow.cause != Cause::kStarved ? source_of(excess) : "", slow.source);
@@ -94,8 +96,10 @@ void StepWatch::judge(std::int64_t duration) {
   }
   durations_.at(measured_++ % durations_.size()) = duration;
   constexpr std::size_t kEvery = 16;
-  if (measured_ < kEvery || measured_ % kEvery == 0) {
+  const bool is_due = measured_ < kEvery || measured_ % kEvery == 0;
+  if (is_due && (measured_ >= kFewestSteps || !has_median_)) {
     log_->median = median();
+    has_median_ = measured_ >= kFewestSteps;
   }
 }
 

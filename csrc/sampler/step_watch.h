@@ -61,7 +61,7 @@ class StepWatch {
 
   // `steps` have been finished now.
   void finish_step(std::int64_t steps, std::int64_t now);
-  // The present step is not judged, and later ones not by earlier ones: recording begins or ends.
+  // Recording begins or ends. The present step is not judged, and a new median is begun.
   // Returns the median until now, or 0 if there were too few steps.
   std::int64_t start_afresh();
 
@@ -82,6 +82,7 @@ class StepWatch {
   StepLog* log_ = &own_log_;
   std::array<std::int64_t, 64> durations_{};  // a ring
   std::size_t measured_ = 0;
+  bool has_median_ = false;   // of enough steps to judge by
   bool is_measured_ = false;  // the present step
   // Of the present step.
   std::array<std::int64_t, kCauseNames.size()> by_cause_{};

@@ -21,10 +21,11 @@ namespace torch_nvtx::wire {
 
 // What a sampled thread was doing at its line.
 enum class Doing : std::uint8_t {
-  kProgram,  // running Python, or blocked as in a sleep or a read
-  kNative,   // computing without the GIL, as in one of torch's operators
-  kModel,    // in the parts of torch that run a model, or in torch_nvtx
-  kStarved,  // ready to run, with no core
+  kProgram,   // running Python, or blocked as in a sleep or a read
+  kNative,    // computing without the GIL, as in NumPy
+  kModel,     // in the parts of torch that run a model, or in torch_nvtx
+  kStarved,   // ready to run, with no core
+  kOperator,  // in one of torch's, which that line has called itself
 };
 
 struct Line {

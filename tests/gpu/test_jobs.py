@@ -164,3 +164,21 @@ def test_the_allocators_statistics_are_untouched(launcher, tmp_path):
     plain, profiled = (processes.run(*command, *more).stdout for more in ([], ["profiled"]))
     assert "allocated_bytes.all.peak" in plain
     assert profiled == plain
+
+
+def test_the_costly_sync_among_several_has_its_line(gpu):
+    text = f"""{JOB}
+    import time
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(9):
+        loss = model(x).sum()
+        torch.cuda._sleep(200_000_000)
+        seen = bool(loss > 0)  # costly
+        time.sleep(0.05)
+        loss.backward(); optimizer.step()
+        loss.item()
+    """
+    line = 1 + next(at for at, each in enumerate(text.splitlines()) if each.endswith("# costly"))
+    sources = {finding.code: finding.source for finding in gpu.profile_text(text).findings}
+    assert sources["host_sync"] == f"script.py:{line}"
+    assert sources["cpu_work"] == f"script.py:{line + 1}"

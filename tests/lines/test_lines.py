@@ -62,7 +62,7 @@ def test_own_time_is_divided_by_line_and_the_cure_is_predicted(tmp_path):
     top = result.findings[0]
     assert (top.code, top.source) == ("cpu_work", first.source)
     assert top.step_after_ns == pytest.approx((result.ranks[0].wall_ns - first.cpu_ns) / 6, 0.15)
-    assert f"of CPU at {first.source} (between)" in str(result)
+    assert f"ms at {first.source} (between)" in str(result)
     assert first.source in report.render(result, "html")
     assert str(Path(__file__).parent) not in report.render(result, "json")
 
@@ -88,12 +88,14 @@ def test_a_layers_operators_are_no_finding_and_its_other_work_is(tmp_path):
         def forward(self, x):
             big @ big
             time.sleep(0.03)  # idles
+            numbers.argsort()  # sorts
             return super().forward(x)
 
-    big = torch.ones(900, 900)
+    big, numbers = torch.ones(900, 900), torch.rand(500_000).numpy()
     with as_command(tmp_path, skip=1) as run:
         train(7, model=Busy(4, 4))
-    assert found(run.report, "cpu_work").source == marked("idles")
+    sources = {each.source for each in run.report.findings if each.code == "cpu_work"}
+    assert sources == {marked("idles"), marked("sorts")}
 
 
 def test_another_thread_has_its_lines_and_a_tracer_sees_nothing(tmp_path):
@@ -185,6 +187,23 @@ def test_memory_that_grows_has_its_line_and_a_cache_is_no_leak(tmp_path, kept):
         train(15, between)
     sources = [each.source for each in run.report.findings if each.code == "memory_growth"]
     assert sources == [marked("leaks")] * (kept == 100)
+
+
+def test_a_leak_of_a_layers_output_names_the_layer_and_not_backward(tmp_path):
+    class Keeps(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.head, self.kept = torch.nn.Linear(4, 200_000), []
+
+        def forward(self, x):  # written
+            self.kept.append(self.head(x))  # calls
+            return self.kept[-1]
+
+    with as_command(tmp_path, skip=2, count=8, memory=True) as run:
+        train(11, model=Keeps())
+    finding = found(run.report, "memory_growth")
+    assert run.report.rows[finding.row].name == "Keeps.head"
+    assert finding.source in (marked("calls"), marked("written"))
 
 
 def test_the_step_before_the_window_is_stated(tmp_path):

@@ -65,7 +65,7 @@ def test_slow_steps_and_a_hang_that_holds_the_gil_after_the_window(tmp_path, cap
         "script.py:9",
     )
     assert "Stuck in step 40" in capsys.readouterr().out
-    assert "the CPU's work at script.py:7" in at_the_end
+    assert "own work or wait at script.py:7" in at_the_end
     assert "cut off in step 40, and was last seen at script.py:9" in at_the_end
 
 

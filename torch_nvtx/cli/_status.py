@@ -15,7 +15,7 @@ from ..report._text import counted, duration, printable
 from ._output import whole_number
 
 _CAUSES = {
-    "cpu_work": "the CPU's work",
+    "cpu_work": "the program's own work or wait",
     "data_wait": "waiting for data",
     "straggler": "waiting for another rank",
     "gc": "garbage collection",

@@ -157,6 +157,8 @@ class Line(Record):
     copy_ns: int = 0
     starved_ns: int = 0
     growth_bytes: int = 0
+    in_torch_ns: int = 0  # in torch's Python code for models, data and ranks
+    backward_ns: int = 0
 
     @property
     def _blamed(self) -> str:
@@ -412,7 +414,8 @@ class Rank(Record):
         """What recording adds to the median step, or 0 if that is not known or under a tenth."""
         if not (self.unprofiled_step_ns and self.step_ns):
             return 0
-        cost = statistics.median(self.step_ns) - self.unprofiled_step_ns
+        usual = [time for time in self.step_ns if time < 2 * statistics.median(self.step_ns)]
+        cost = statistics.median_low(usual or [0]) - self.unprofiled_step_ns
         return cost if 10 * abs(cost) >= self.unprofiled_step_ns else 0
 
     def _whole(self, clock: Clock) -> int:

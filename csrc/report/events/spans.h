@@ -108,26 +108,33 @@ class Spans {
   }
 
  private:
+  // Several threads may ask at once. std::atomic would keep this class from being copied.
+  std::size_t remember(std::size_t answer) const {
+    __atomic_store_n(&last_answer_, answer, __ATOMIC_RELAXED);
+    return answer;
+  }
+
   // Most questions come in the order of time, so it looks near the last answer first.
   [[nodiscard]] std::size_t starting_by(Time time) const {
     constexpr std::size_t kNear = 8;
-    for (const std::size_t count : {last_answer_, last_answer_ + 1}) {
+    const std::size_t hint = __atomic_load_n(&last_answer_, __ATOMIC_RELAXED);
+    for (const std::size_t count : {hint, hint + 1}) {
       if (count > 0 && count < spans_.size() && spans_[count - 1].start <= time &&
           time < spans_[count].start) {
-        return last_answer_ = count;
+        return remember(count);
       }
     }
     const auto has_started = [time](const Span& span) { return span.start <= time; };
     const Span* const begin = spans_.data();
     const Span* const end = begin + spans_.size();
-    const Span* first = begin + (last_answer_ - std::min(last_answer_, kNear));
-    const Span* last = begin + std::min(last_answer_ + kNear, spans_.size());
+    const Span* first = begin + (hint - std::min(hint, kNear));
+    const Span* last = begin + std::min(hint + kNear, spans_.size());
     if ((first != begin && !has_started(first[-1])) || (last != end && has_started(*last))) {
       first = begin;
       last = end;
     }
-    last_answer_ = static_cast<std::size_t>(std::partition_point(first, last, has_started) - begin);
-    return last_answer_;
+    return remember(
+        static_cast<std::size_t>(std::partition_point(first, last, has_started) - begin));
   }
 
   [[nodiscard]] Time covered_until(Time time) const {

@@ -75,7 +75,7 @@ class MarkReader {
     } else if (record.substr(0, 2) == "S " && thread != kNone) {
       for (std::size_t at = 1; at + 3 < numbers.size(); at += 4) {
         if (const auto line = static_cast<std::size_t>(numbers[at + 2]); line < lines_.size()) {
-          const auto doing = static_cast<wire::Doing>(static_cast<unsigned>(numbers[at + 3]) & 3U);
+          const auto doing = static_cast<wire::Doing>(static_cast<unsigned>(numbers[at + 3]) & 7U);
           process_->details.samples.push_back({clock - microseconds(numbers[at]),
                                                microseconds(numbers[at + 1]), thread, lines_[line],
                                                doing});

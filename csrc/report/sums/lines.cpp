@@ -22,6 +22,20 @@ std::vector<Setting> settings_of(const Tree& tree) {
   return settings;
 }
 
+// Below 0 for a line that computes with something else than torch. The dispatcher's own work looks
+// like that too, so a tenth of the samples in operators is enough to make a line torch's.
+std::vector<std::int64_t> balance_of_operators(const Events& events, const Coverage& coverage) {
+  std::vector<std::int64_t> balances(events.lines.size());
+  for (const Point& point : coverage.points) {
+    if (point.kind == Point::kSample) {
+      std::int64_t& balance = balances[static_cast<std::size_t>(point.value)];
+      balance += point.doing == wire::Doing::kOperator ? 9 : 0;
+      balance -= point.doing == wire::Doing::kNative ? 1 : 0;
+    }
+  }
+  return balances;
+}
+
 std::unordered_map<Index, Spans> copying_by_thread(const Events& events, const Coverage& coverage) {
   std::unordered_map<Index, std::vector<Span>> spans;
   for (const Work& work : coverage.work) {
@@ -48,6 +62,7 @@ Lines::Lines(const Events& events, const Coverage& coverage, const Placement& pl
   }
   const std::vector<Setting> settings = settings_of(placement.tree);
   std::unordered_map<Index, Spans> copying = copying_by_thread(events, coverage);
+  const std::vector<std::int64_t> operators = balance_of_operators(events, coverage);
   std::unordered_map<Index, const Point*> waits;  // each thread's latest
   for (const Point& point : coverage.points) {
     if (point.kind == Point::kWait) {
@@ -60,8 +75,10 @@ Lines::Lines(const Events& events, const Coverage& coverage, const Placement& pl
     const Setting setting = settings[placement.cell_at(point.place).row];
     const Point* wait = waits[point.thread];
     const bool is_waiting = wait != nullptr && point.time < wait->end;
+    const bool computes =
+        point.doing == wire::Doing::kNative || point.doing == wire::Doing::kOperator;
     const bool is_own = point.doing == wire::Doing::kProgram ||
-                        (point.doing == wire::Doing::kNative && setting == Setting::kLoop);
+                        (computes && (setting == Setting::kLoop || operators[line] < 0));
     Weighed sample{&point, line, is_own && !is_waiting && setting != Setting::kNoWork,
                    copying[point.thread].contains(point.time), 0};
     if (is_waiting) {
@@ -127,6 +144,8 @@ std::map<std::pair<Index, Index>, LineSums> sum_lines(const Coverage& coverage,
     sum.work += each.is_work ? time : 0;
     sum.copying += each.is_copying ? time : 0;
     sum.sync_idle += each.sync_cost * time;
+    sum.in_torch += each.point->doing == wire::Doing::kModel ? time : 0;
+    sum.backward += placement.cells[cell].phase == kBackward ? time : 0;
     sum.starved += each.point->doing == wire::Doing::kStarved ? time : 0;
   });
   return sums;

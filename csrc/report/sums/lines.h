@@ -46,6 +46,8 @@ struct LineSums {
   double copying = 0;
   double sync_idle = 0;
   double starved = 0;
+  double in_torch = 0;
+  double backward = 0;
   std::int64_t growth = 0;  // bytes
 };
 

@@ -13,15 +13,18 @@ namespace {
 template <typename Event>
 class Builder {
  public:
-  Builder(const Rank& rank, const std::vector<Event>& events)
-      : Builder(rank, events, [](const Event& /*event*/) { return true; }) {}
+  Builder(const Rank& rank, const std::vector<Event>& events) : events_(&events) {
+    table_.places.resize(events.size());
+    table_.steps.resize(events.size());
+    for (std::size_t at = 0; at < events.size(); ++at) {
+      table_.places[at] = events[at].place;
+      table_.steps[at] = rank.coverage.step_of(events[at].part);
+    }
+  }
 
   template <typename Filter>
   Builder(const Rank& rank, const std::vector<Event>& events, Filter is_wanted)
       : events_(&events), chosen_(std::make_shared<std::vector<Index>>()) {
-    for (auto* column : {chosen_.get(), &table_.places, &table_.steps}) {
-      column->reserve(events.size());
-    }
     for (Index index = 0; index < events.size(); ++index) {
       if (const Event& event = events[index]; is_wanted(event)) {
         chosen_->push_back(index);
@@ -36,7 +39,7 @@ class Builder {
     table_.columns[name] = [events = events_, chosen = chosen_, value_of](Column& values) {
       for (std::size_t at = 0; at < values.size(); ++at) {
         if (values[at] != 0) {
-          values[at] *= static_cast<double>(value_of((*events)[(*chosen)[at]]));
+          values[at] *= static_cast<double>(value_of((*events)[chosen ? (*chosen)[at] : at]));
         }
       }
     };
@@ -46,7 +49,7 @@ class Builder {
 
  private:
   const std::vector<Event>* events_;
-  std::shared_ptr<std::vector<Index>> chosen_;
+  std::shared_ptr<std::vector<Index>> chosen_;  // null for all
   Table table_;
 };
 

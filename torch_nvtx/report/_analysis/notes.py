@@ -185,8 +185,8 @@ def _about_own_cost(report: Report) -> Iterator[str]:
     if cost := rank._own_cost:
         before = rank.unprofiled_step_ns or 1
         yield (
-            f"A recorded step takes {abs(cost) / before:.0%} {'more' if cost > 0 else 'less'} than "
-            f"the {duration(before)} before the window. "
+            f"The median recorded step takes {abs(cost) / before:.0%} "
+            f"{'more' if cost > 0 else 'less'} than the {duration(before)} before the window. "
         ) + (
             "Unless the job has changed, that is the profiler's cost, and is in the CPU's times."
             if cost > 0

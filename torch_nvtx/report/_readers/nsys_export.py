@@ -38,6 +38,7 @@ class _Part:
 # Whether it is a mark is NULL for most, which SQLite joins fastest.
 _EVENT = "nullif(eventType=34,0) start end globalTid {domainId} {category} {uint64Value} {textId}"
 _NAME = _EVENT.replace("eventType=34", "eventType=75")
+_IS_EVENT = "(eventType BETWEEN 59 AND 60 OR eventType = 34)"  # IN makes the query a fifth slower
 _WORK = "globalPid correlationId start end {deviceId} {streamId} {graphNodeId}"
 _USE = "{globalPid} {correlationId} {deviceId} {streamId} {eventId}"
 _NODE = "globalTid start graphNodeId {originalGraphNodeId}"
@@ -46,7 +47,7 @@ _PARTS = (
     _Part(NsysExport.add_strings, "StringIds", "id", "value"),
     _Part(NsysExport.add_thread_names, "ThreadNames", "globalTid nameId"),
     _Part(NsysExport.add_names, _NVTX, _NAME, "{text}", "eventType IN (33, 75)", is_small=True),
-    _Part(NsysExport.add_nvtx_events, _NVTX, _EVENT, "{text}", "eventType IN (34, 59, 60)"),
+    _Part(NsysExport.add_nvtx_events, _NVTX, _EVENT, "{text}", _IS_EVENT),
     _Part(NsysExport.add_calls, f"{_CUPTI}RUNTIME", "globalTid correlationId start {end} {nameId}"),
     _Part(NsysExport.add_stream_uses, f"{_CUPTI}CUDA_EVENT", _USE + " 0"),
     _Part(NsysExport.add_stream_uses, f"{_CUPTI}SYNCHRONIZATION", _USE + " {syncType}"),

@@ -67,18 +67,22 @@ def _kernel_lines(kernels: Sequence[Kernel], rank: Rank, count: int, depth: int)
 
 
 def _source_lines(rows: Sequence[Row], rank: Rank, depth: int) -> Iterator[Line]:
-    """A layer's time is its own story, so there only the program's other work and syncs count."""
+    """The line that calls one of torch's layers says nothing about it."""
     is_loops = rows[0].role in ("range", "data", "gc")
+    clock = " of CPU" if rank.gpu_ns else ""
     found = sources.merged(line for row in rows for line in row.lines)
     times = sources.by_blame(
-        rows, lambda line: line.cpu_ns if is_loops else line.work_ns + line.sync_idle_ns
+        rows,
+        lambda line: (
+            line.cpu_ns if is_loops else max(line.cpu_ns - line.in_torch_ns, line.sync_idle_ns)
+        ),
     )
     whole = sources.by_blame(rows, lambda line: line.cpu_ns)
     for source, time in times.most_common(_MOST_SOURCES):
         if time >= max(_LEAST_OF_SOURCE * rank.wall_ns, _LEAST_SAMPLED_NS):
             line = next(line for line in found if line._blamed == source)
             function = f"under it {line.source}" if line.caller else line.function
-            text = f"> {duration(rank._per_step(whole[source]))} of CPU at {source} ({function})"
+            text = f"> {duration(rank._per_step(whole[source]))}{clock} at {source} ({function})"
             yield Line(text, depth, style="dim")
 
 

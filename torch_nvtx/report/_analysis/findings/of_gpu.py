@@ -23,7 +23,11 @@ def data_wait(job: Subject) -> Found:
         row = max((row for row in job.rows if row.id in waits), key=lambda row: waits[row.id])
         evidence = "keeps the GPU idle for" if on_gpu else "keeps the loop waiting for"
         advice = "Try more DataLoader workers" + (", and pin_memory=True." if on_gpu else ".")
-        source = lines.largest(lines.inside(job.rows, row), attrgetter("cpu_ns"))
+        inside = lines.inside(job.rows, row)
+        source = lines.largest(inside, attrgetter("cpu_ns"))
+        own = lines.by_blame(inside, lambda line: line.cpu_ns - line.in_torch_ns)
+        if source and 2 * own[source] > waits[row.id]:
+            advice = f"Most of it is that line's own work. Make it faster, or t{advice[1:]}"
         text = f"{evidence} {job.cost(cost)}. {advice}"
         yield job.finding("data_wait", row, cost, text, source), without("data")
 
@@ -44,7 +48,7 @@ def host_sync(job: Subject) -> Found:
     )
     source = lines.largest([row], attrgetter("sync_idle_ns"))
     yield (
-        job.finding("host_sync", row, costs[row.id], text, source, row._is_layer),
+        job.finding("host_sync", row, costs[row.id], text, source),
         without("syncs"),
     )
 
@@ -79,7 +83,9 @@ def launch_bound(job: Subject) -> Found:
             )
         if not job.rank.steps:
             text += " With no steps marked, this may be the set-up of first calls."
-        yield job.finding("launch_bound", row, cost, text), without("launches")
+        rows = lines.inside(job.rows, row) if row else job.rows
+        source = lines.largest(rows, lambda line: line.cpu_ns - line.backward_ns, 0.5)
+        yield job.finding("launch_bound", row, cost, text, source), without("launches")
 
 
 def copies(job: Subject) -> Found:
@@ -97,7 +103,7 @@ def copies(job: Subject) -> Found:
             lines.inside(job.rows, row) if row else job.rows, attrgetter("copy_ns")
         )
         yield (
-            job.finding("copies", row, cost, text, source, row is not None and row._is_layer),
+            job.finding("copies", row, cost, text, source),
             without("copies" if 2 * crossing > cost else "all copies"),
         )
 

@@ -47,6 +47,6 @@ def memory_growth(job: Subject) -> Found:
             "tensors that a list, a log or a running sum keeps, and keep their .item()."
         )
         yield (
-            job.finding("memory_growth", row, 0, text, source, row is not None and row._is_layer),
+            job.finding("memory_growth", row, 0, text, source),
             None,
         )

@@ -15,7 +15,7 @@ from .subject import LEAST_GAIN, NOTABLE, Found, Subject, total, without
 _LEAST_WORK_NS, _LEAST_WORK_A_STEP_NS = 20_000_000, 1_000_000
 _MOST_LINES = 3
 _CAUSES = {
-    "cpu_work": "work on the CPU",
+    "cpu_work": "the program's own work or wait",
     "data_wait": "waiting for data",
     "gc": "garbage collection",
     "straggler": "waiting for another rank",
@@ -37,8 +37,8 @@ def cpu_work(job: Subject) -> Found:
             own = {row.id: lines.by_blame([row], work)[source] for row in job.rows}
             row = max(job.rows, key=lambda row: own[row.id])
             text = (
-                f"spends {job.cost(cost)} on the CPU at that line, which is not the model's work. "
-                "Do it less often, or on another thread or process."
+                f"spends {job.cost(cost)} working or waiting at that line, outside the model's "
+                "operators. Do it less often, or on another thread or process."
             )
             is_known = job.replay is not None and job.replay.knows(job.rank.rank, source)
             yield (
@@ -57,7 +57,7 @@ def gc(job: Subject) -> Found:
         )
         row = max(rows, key=lambda row: total(row, attrgetter("cpu_ns")))
         source = lines.largest(rows, attrgetter("cpu_ns"), 0.5)
-        yield job.finding("gc", row, cost, text, source, finds_source=False), without("gc")
+        yield job.finding("gc", row, cost, text, source), without("gc")
 
 
 def recompile(job: Subject) -> Found:
@@ -72,7 +72,7 @@ def recompile(job: Subject) -> Found:
             f"{duration(cost)} in all, because {guard}. Keep that value fixed, pass it as a "
             "tensor, or mark its size as dynamic."
         )
-        yield job.finding("recompile", None, cost, text, worst.source, finds_source=False), None
+        yield job.finding("recompile", None, cost, text, worst.source), None
 
 
 def slow_step(jobs: Sequence[Subject]) -> Found:
@@ -100,5 +100,5 @@ def slow_step(jobs: Sequence[Subject]) -> Found:
     text += f", from {_CAUSES.get(worst.cause, worst.cause)}." if worst.cause else "."
     after = job.rank._per_step(job.rank.wall_ns - cost)
     text += f" With none slow, a step would take {duration(after)}."
-    finding = job.finding("slow_step", row, cost, text, worst.source, finds_source=False)
+    finding = job.finding("slow_step", row, cost, text, worst.source)
     yield replace(finding, step_after_ns=round(after), gain_ns=round(cost)), None

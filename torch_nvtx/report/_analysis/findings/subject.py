@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from operator import attrgetter
 
 from ..._model import Cell, Finding, Rank, Report, Row
 from ..._text import duration
@@ -79,11 +78,14 @@ class Subject:
         return found, whole
 
     def _source_of(self, row: Row | None) -> str | None:
-        """Where a layer of the program's is written, or else the line that has most of its time."""
-        if row is not None and row.source and not row.source.startswith("torch/"):
+        """Where a layer of the program's is written, or else the line that calls it."""
+        if row is None or not row._is_layer:
+            return None
+        if row.source and not row.source.startswith("torch/"):
             return row.source
-        rows = self.rows if row is None else lines.inside(self.rows, row)
-        return lines.largest(rows, attrgetter("cpu_ns"), _MOST)
+        rows = lines.inside(self.rows, row)
+        caller = lines.largest(rows, lambda line: line.cpu_ns - line.backward_ns, _MOST)
+        return caller or self._source_of(next((r for r in self.rows if r.id == row.parent), None))
 
     def finding(
         self,
@@ -92,10 +94,9 @@ class Subject:
         cost: float,
         text: str,
         source: str | None = None,
-        finds_source: bool = True,
     ) -> Finding:
         """The text goes on from the row's name and the source."""
-        source = source or (self._source_of(row) if finds_source else None)
+        source = source or self._source_of(row)
         subject = ("The job" if row is None else f"`{row.name}`") + (
             f" ({source})" if source else ""
         )
