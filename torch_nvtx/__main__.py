@@ -1,5 +1,16 @@
+import gc
 import sys
 
-from .cli import main
 
-sys.exit(main())
+def main() -> int:
+    # Collections while importing and at exit would be a tenth of a small report's time.
+    gc.set_threshold(100_000)
+    from . import cli
+
+    code = cli.main()
+    gc.freeze()
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main())

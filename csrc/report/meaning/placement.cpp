@@ -8,6 +8,15 @@ std::uint64_t key_of(Index high, Index low) { return std::uint64_t{high} << 32U 
 }  // namespace
 
 Index Placement::cell_of(Index row, Phase phase, Index kind) {
+  return recent_cells_.get(key_of(row, (3 * kind) + phase),
+                           [&] { return find_cell(row, phase, kind); });
+}
+
+Index Placement::place_in(Index outer, Index cell) {
+  return recent_places_.get(key_of(outer, cell), [&] { return find_place(outer, cell); });
+}
+
+Index Placement::find_cell(Index row, Phase phase, Index kind) {
   const auto [entry, is_new] =
       cell_indices_.try_emplace(key_of(row, (3 * kind) + phase), static_cast<Index>(cells.size()));
   if (is_new) {
@@ -16,7 +25,7 @@ Index Placement::cell_of(Index row, Phase phase, Index kind) {
   return entry->second;
 }
 
-Index Placement::place_in(Index outer, Index cell) {
+Index Placement::find_place(Index outer, Index cell) {
   const auto [entry, is_new] =
       place_indices_.try_emplace(key_of(outer, cell), static_cast<Index>(places.size()));
   if (is_new) {

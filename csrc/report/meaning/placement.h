@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "report/events/recent.h"
 #include "report/meaning/coverage.h"
 #include "report/meaning/tree.h"
 
@@ -79,7 +80,11 @@ class Placement {
 
  private:
   Index place_in(Index outer, Index cell);
+  Index find_cell(Index row, Phase phase, Index kind);
+  Index find_place(Index outer, Index cell);
 
+  Recent<Index> recent_cells_;
+  Recent<Index> recent_places_;
   std::unordered_map<std::uint64_t, Index> cell_indices_;
   std::unordered_map<std::uint64_t, Index> place_indices_;
 };

@@ -1,11 +1,11 @@
 // Walks once through a rank's ranges, launches and other events in the order of time, with a stack
 // of open ranges for each thread.
 #include <algorithm>
-#include <array>
 #include <string>
 #include <unordered_map>
 #include <utility>
 
+#include "report/events/map_ahead.h"
 #include "report/meaning/placement.h"
 #include "report/meaning/replays.h"
 #include "report/meaning/sweep_state.h"
@@ -19,23 +19,14 @@ struct Around {
   const Open* innermost = nullptr;
 };
 
-// A map in which the same key is mostly asked for again and again.
 template <typename State>
-class States {
- public:
+struct States {
   State& operator[](Index key) {
-    auto& [known, state] = recent_[key % recent_.size()];
-    if (state == nullptr || known != key) {
-      known = key;
-      state = &all[key];
-    }
-    return *state;
+    return *recent.get(key, [&] { return &all[key]; });
   }
 
   std::unordered_map<Index, State> all;
-
- private:
-  std::array<std::pair<Index, State*>, 16> recent_{};
+  Recent<State*, 6> recent;
 };
 
 class Sweep {
@@ -49,6 +40,7 @@ class Sweep {
         replays_(events, coverage, result_) {
     result_.visits.reserve(coverage.ranges.size());
     result_.stretches.reserve(choices.for_export ? 0 : 2 * coverage.ranges.size());
+    mapping_ = map_ahead(result_.visits, result_.stretches);
     std::unordered_map<Index, std::vector<Span>> busy;
     std::unordered_map<Index, std::vector<Span>> nodes;  // which stand in for gradient ranges
     for (const Range& range : coverage.ranges) {
@@ -381,6 +373,7 @@ class Sweep {
   std::vector<Index> last_places_;
   Placement result_;
   Replays replays_;
+  std::future<void> mapping_;
 };
 
 }  // namespace

@@ -24,6 +24,12 @@ Purpose purpose_of(std::string_view domain, std::string_view name, bool is_part_
 }
 
 Index Tree::child(Index parent, const Range& range) {
+  const auto find = [&] { return find_child(parent, range); };
+  const Index row = recent_.get(std::uint64_t{parent} << 32U | range.name, find);
+  return rows[row].domain == range.domain ? row : find();
+}
+
+Index Tree::find_child(Index parent, const Range& range) {
   const auto [entry, is_new] =
       children_.try_emplace({parent, range.domain, range.name}, static_cast<Index>(rows.size()));
   if (is_new) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "report/events/events.h"
+#include "report/events/recent.h"
 
 namespace torch_nvtx::report {
 
@@ -63,12 +64,15 @@ class Tree {
   std::deque<Row> rows;
 
  private:
+  Index find_child(Index parent, const Range& range);
+
   // Of the remembered rows with this name, the closest relative of `context`; else kNone.
   Index nearest(Index name, Index context);
 
   [[nodiscard]] std::size_t shared_depth(Index a, Index b) const;
 
   const Strings* strings_;
+  Recent<Index> recent_;
   std::map<std::tuple<Index, Index, Index>, Index> children_;
   std::unordered_map<Index, std::vector<Index>> by_name_;
   std::map<std::pair<Index, Index>, std::pair<Index, std::size_t>> nearest_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <optional>
 
 namespace torch_nvtx::report {
@@ -15,12 +16,26 @@ std::uint64_t as_id(Number number) { return static_cast<std::uint64_t>(number.va
   throw BadProfile("it holds something else where a whole number belongs");
 }
 
+// Joins them in pairs, fours and eights. The first is in the lowest byte.
+std::uint64_t eight_digits(std::uint64_t word) {
+  word = ((word & 0x0F0F0F0F0F0F0F0FU) * ((10U << 8U) + 1)) >> 8U;
+  word = ((word & 0x00FF00FF00FF00FFU) * ((100U << 16U) + 1)) >> 16U;
+  return ((word & 0x0000FFFF0000FFFFU) * ((std::uint64_t{10'000} << 32U) + 1)) >> 32U;
+}
+
 // Takes a number and the comma after it. Returns false at the column's end.
 bool take_number(std::string_view& column, Number& number) {
   // SQLite writes at most 19 digits, so this is spared the checks that make from_chars slow.
   const bool is_negative = !column.empty() && column.front() == '-';
   std::size_t at = is_negative ? 1 : 0;
   std::uint64_t value = 0;
+  for (std::uint64_t word = 0; at + 8 <= column.size(); at += 8) {
+    std::memcpy(&word, column.data() + at, 8);
+    if ((word & 0xF0F0F0F0F0F0F0F0U) != 0x3030303030303030U) {
+      break;
+    }
+    value = (100'000'000 * value) + eight_digits(word);
+  }
   for (; at < column.size() && column[at] != ','; ++at) {
     const auto digit = static_cast<unsigned char>(column[at] - '0');
     if (digit > 9) {

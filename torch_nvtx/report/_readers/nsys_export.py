@@ -16,7 +16,7 @@ from .._text import without_folders
 from .source import MAX_EVENTS, FileContents
 
 _BATCH = 20_000  # rows
-_THREADS = 3
+_THREADS, _AHEAD = 3, 12  # and batches
 _NVTX = "NVTX_EVENTS"
 _CUPTI = "CUPTI_ACTIVITY_KIND_"
 _LOSS = re.compile("lost|dropped|missing|incomplete|overflow|not all", re.IGNORECASE)
@@ -140,7 +140,7 @@ class _Export:
             pool = stack.enter_context(ThreadPoolExecutor(_THREADS))
             ahead: deque[Future[tuple[bytes | None, ...]]] = deque()
             for done, (part, _) in enumerate(batches):
-                wanted = batches[done + len(ahead) : done + 2 * _THREADS]
+                wanted = batches[done + len(ahead) : done + _AHEAD]
                 ahead += (pool.submit(_fetch, free, query) for _, query in wanted)
                 if any(columns := ahead.popleft().result()):
                     part.take(reader, [column or b"" for column in columns])
