@@ -1,5 +1,7 @@
 """Builds the parts that need no torch, and ships the sources of the part that does."""
 
+import copy
+import itertools
 import os
 import shutil
 import sysconfig
@@ -9,6 +11,7 @@ from runpy import run_path
 import pybind11
 from pybind11.setup_helpers import ParallelCompile
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 CSRC = Path("csrc")
@@ -35,6 +38,20 @@ def extension(name: str, *patterns: str) -> Extension:
     )
 
 
+class BuildByFolder(build_ext):
+    """Compiles each folder's sources as one, since parsing headers would be most of the time."""
+
+    def build_extension(self, ext: Extension) -> None:
+        joined = copy.copy(ext)
+        joined.sources, joined.depends = [], [*ext.depends, *ext.sources]
+        for folder, sources in itertools.groupby(ext.sources, lambda source: Path(source).parent):
+            unit = Path(self.build_temp, f"{ext.name}.{folder.name}.cpp")
+            unit.parent.mkdir(parents=True, exist_ok=True)
+            unit.write_text("".join(f'#include "{Path(s).relative_to(CSRC)}"\n' for s in sources))
+            joined.sources.append(str(unit))
+        super().build_extension(joined)
+
+
 class BuildWithSources(build_py):
     def run(self) -> None:
         super().run()
@@ -47,7 +64,7 @@ class BuildWithSources(build_py):
 ParallelCompile("MAX_JOBS", max=8).install()
 
 setup(
-    cmdclass={"build_py": BuildWithSources},
+    cmdclass={"build_ext": BuildByFolder, "build_py": BuildWithSources},
     ext_modules=[
         extension(
             "_core",

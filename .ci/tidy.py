@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from runpy import run_path
@@ -13,8 +14,12 @@ import pybind11
 from torch_nvtx._toolchain import build
 
 
-def uses_torch(path: Path) -> bool:
-    return any(word in str(path) for word in ("autograd", "standalone", "examples", "stress"))
+def group_of(path: Path) -> str:
+    if any(word in str(path) for word in ("autograd", "standalone", "examples", "stress")):
+        return "torch_bound"
+    if path.parts[0] != "csrc":
+        return f"{path.parent.name}-{path.stem}"
+    return path.parent.name + "-report" * path.name.startswith("report_")
 
 
 def tidy(path: Path, flags: list[str]) -> bool:
@@ -41,13 +46,14 @@ def main() -> int:
         *(f"-isystem{path}" for path in system),
     ]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
-        # Parsing torch's headers takes most of the time, so those sources share one parse.
-        unit = Path(folder, "torch_bound.cpp")
+        # Headers take most of the time, so sources that are built together share one parse.
+        groups = defaultdict(list)
+        for path in sources:
+            groups[group_of(path)].append(path)
         include = '#define main main_{}\n#include "{}"  // NOLINT\n#undef main\n'
-        unit.write_text(
-            "".join(include.format(*each) for each in enumerate(filter(uses_torch, sources)))
-        )
-        jobs = [unit, *(path for path in sources if not uses_torch(path))]
+        jobs = [Path(folder, f"{name}.cpp") for name in groups]
+        for unit, paths in zip(jobs, groups.values(), strict=True):
+            unit.write_text("".join(include.format(*each) for each in enumerate(paths)))
         return 0 if all(list(pool.map(lambda path: tidy(path, flags), jobs))) else 1
 
 

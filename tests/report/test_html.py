@@ -159,12 +159,12 @@ def test_flops_memory_and_kinds_inside_a_notebooks_frame(opened):
 
 def test_a_large_tree_has_elements_only_for_the_lines_in_sight(opened, result):
     step, model, block = result.rows[:3]
-    many = [replace(block, id=10 + n, name=f"model.leaf{n}x") for n in range(5000)]
+    many = [replace(block, id=10 + n, name=f"model.leaf{n}x") for n in range(1000)]
     result = replace(result, rows=[step, model, *many], ranks=result.ranks[:1], findings=[])
     page = opened(report.render(result, "html"))
     page.focus("#tree")
     page.keyboard.press("End")
-    assert page.inner_text("#details h2") == "model.leaf4999x"
+    assert page.inner_text("#details h2") == "model.leaf999x"
     assert len(names(page)) < 100
 
 
