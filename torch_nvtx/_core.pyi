@@ -134,7 +134,8 @@ class StepLog(TypedDict):
     steps: int
     median: int
     step_began: int  # on the clock of time.monotonic_ns
-    collectives: int
+    collectives: int  # in the present step
+    steps_with_collectives: int
     source: str | None
     slow_count: int
     slow: list[tuple[int, int, str | None, str | None]]  # step, duration, cause, source

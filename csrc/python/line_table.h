@@ -14,7 +14,7 @@ namespace torch_nvtx {
 // An entry begins with a byte that has its top bit set, and holds its form and its count of
 // instructions. Objects/locations.md in CPython describes the forms.
 inline int change_of_line(std::string_view entry) {
-  const unsigned form = static_cast<unsigned char>(entry[0]) >> 3U & 15U;
+  const unsigned form = unsigned{static_cast<unsigned char>(entry[0])} >> 3U & 15U;
   if (form != 13 && form != 14) {
     return form == 11 || form == 12 ? static_cast<int>(form) - 10 : 0;
   }

@@ -119,9 +119,10 @@ py::object read_step_log(std::string_view bytes) {
     slow.append(py::make_tuple(each.step, each.duration, *cause != 0 ? cause : nullptr,
                                source_in(each.source)));
   }
-  return py::dict("steps"_a = log.steps, "median"_a = log.median, "step_began"_a = log.step_began,
-                  "collectives"_a = log.collectives, "source"_a = source_in(log.source),
-                  "slow_count"_a = log.slow_count, "slow"_a = slow);
+  return py::dict(
+      "steps"_a = log.steps, "median"_a = log.median, "step_began"_a = log.step_began,
+      "collectives"_a = log.collectives, "steps_with_collectives"_a = log.steps_with_collectives,
+      "source"_a = source_in(log.source), "slow_count"_a = log.slow_count, "slow"_a = slow);
 }
 
 template <typename Result, typename... Arguments>

@@ -180,6 +180,9 @@ class PythonStacks final : public Stacks {
         return std::nullopt;
       }
       next = is_complete_ ? 0 : frame->previous;
+      if (is_complete_ && !position.is_loading) {
+        position.is_loading = is_called_by_loader(frames, frame->previous);
+      }
     }
     return position.line.source.empty() ? std::nullopt : std::optional(position);
   }
@@ -222,6 +225,29 @@ class PythonStacks final : public Stacks {
     return frame;
   }
 
+  bool is_called_by_loader(FrameCopier& frames, Address next) {
+    constexpr int kMostFrames = 8;
+    for (int depth = 0; depth < kMostFrames; ++depth) {
+      const std::optional<Frame> frame = frames.at(next);
+      const Code* code = frame ? known(frame->code) : nullptr;
+      if (!frame || code == nullptr || code->owner == Owner::kDataLoader) {
+        return code != nullptr;
+      }
+      next = frame->previous;
+    }
+    return false;
+  }
+
+  // Null if it cannot be read.
+  Code* known(Address address) {
+    const auto [entry, is_new] = codes_.try_emplace(address);
+    if (is_new && !update(entry->second, address)) {
+      codes_.erase(entry);
+      return nullptr;
+    }
+    return &entry->second;
+  }
+
   // False if the frame cannot be read.
   bool add_frame(const Frame& frame, Position& position) {
     wire::Line& line = position.line;
@@ -229,12 +255,13 @@ class PythonStacks final : public Stacks {
       return code.owner == Owner::kProgram ||
              (code.owner == Owner::kLibrary && line.source.empty());
     };
-    const auto [entry, is_new] = codes_.try_emplace(frame.code);
-    Code& code = entry->second;
-    if ((is_new || is_wanted(code)) && !update(code, frame.code)) {
-      codes_.erase(entry);
+    Code* found = known(frame.code);
+    if (found == nullptr || (is_wanted(*found) && !update(*found, frame.code))) {
+      codes_.erase(frame.code);
       return false;
     }
+    const Code& code = *found;
+    position.is_loading = position.is_loading || code.owner == Owner::kDataLoader;
     position.innermost =
         position.innermost == Owner::kStandardLibrary ? code.owner : position.innermost;
     is_complete_ = code.owner == Owner::kProgram;
@@ -291,7 +318,8 @@ class PythonStacks final : public Stacks {
     const bool is_typed = starts_with("<stdin") || starts_with("<ipython") ||
                           starts_with("<python-input") ||
                           (path == "<string>" && code.function.rfind("__", 0) != 0);
-    if (folder == folders_.end() && starts_with("<") && !is_typed) {
+    const bool is_shim = path == "__init__";  // from 3.13 on, above a constructor
+    if (is_shim || (folder == folders_.end() && starts_with("<") && !is_typed)) {
       code.owner = Owner::kStandardLibrary;
     }
   }

@@ -28,7 +28,7 @@ wire::Doing doing_of(const Position& position, Activities::Activity activity, st
 Sampler::Sampler(std::unique_ptr<Stacks> stacks, StepLog* log)
     : stacks_(std::move(stacks)), is_watching_(log != nullptr) {
   if (log != nullptr) {
-    watch_.publish_in(log);
+    watch_.publish_in(log, monotonic_time());
   }
   // The thread blocks every signal, so that it takes none that is meant for the program.
   sigset_t all;
@@ -72,12 +72,9 @@ void Sampler::record(bool is_on) {
 
 void Sampler::finish_step(std::int64_t steps, bool uses_gpu) {
   const std::scoped_lock lock(mutex_);
-  if (pthread_equal(stepping_.handle, pthread_self()) == 0) {
-    stepping_ = this_thread_id();
-  }
+  stepping_ = this_thread_id();
   uses_gpu_ = uses_gpu;
-  collectives_.store(0, std::memory_order_relaxed);
-  watch_.finish_step(steps, monotonic_time());
+  watch_.finish_step(steps, monotonic_time(), collectives_.exchange(0) > 0);
 }
 
 std::int64_t Sampler::start_afresh() {

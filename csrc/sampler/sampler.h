@@ -49,7 +49,7 @@ class Sampler {
   // For its own thread alone.
   std::unique_ptr<Stacks> stacks_;
   Activities activities_;
-  std::minstd_rand random_;  // NOLINT(*-msc*, *-random-generator-seed): it only breaks a rhythm
+  std::minstd_rand random_{static_cast<std::uint32_t>(monotonic_time())};
 
   std::mutex mutex_;
   std::condition_variable changed_;

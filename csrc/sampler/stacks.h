@@ -25,6 +25,7 @@ struct Position {
   Owner innermost;  // of the frames outside the standard library
   bool holds_gil;
   bool may_be_in_operator = true;
+  bool is_loading = false;  // in a DataLoader, or in a dataset that one has called
 };
 
 // One thread at a time may use it.

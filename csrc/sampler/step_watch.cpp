@@ -30,10 +30,10 @@ std::pair<std::string, std::int64_t> longest(const std::map<std::string, std::in
 }
 
 Cause cause_at(const Position& position, wire::Doing doing, bool may_wait_for_gpu) {
-  if (position.innermost == Owner::kDataLoader) {
+  if (position.is_loading) {
     return Cause::kDataWait;
   }
-  if (position.innermost == Owner::kDistributed) {
+  if (position.innermost == Owner::kDistributed && !position.holds_gil) {
     return Cause::kStraggler;
   }
   const bool is_work =
@@ -67,7 +67,7 @@ std::int64_t StepWatch::median() const {
   return *(sorted.begin() + ((count - 1) / 2));
 }
 
-void StepWatch::finish_step(std::int64_t steps, std::int64_t now) {
+void StepWatch::finish_step(std::int64_t steps, std::int64_t now, bool had_collectives) {
   const Change change(*log_);
   if (steps <= log_->steps) {  // the steps so far were a dry run
     measured_ = 0;
@@ -77,7 +77,8 @@ void StepWatch::finish_step(std::int64_t steps, std::int64_t now) {
     judge(now - log_->step_began);
   }
   log_->steps = steps;
-  log_->step_began = steps > 0 ? now : 0;
+  log_->step_began = now;
+  log_->steps_with_collectives += had_collectives ? 1 : 0;
   log_->collectives = 0;
   is_measured_ = steps > 0;
   by_cause_ = {};

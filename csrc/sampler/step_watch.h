@@ -40,7 +40,8 @@ struct StepLog {
   std::int64_t median;
   std::int64_t step_began;
   std::int64_t collectives;  // that the present step has begun
-  Source source;             // where its thread was last seen
+  std::int64_t steps_with_collectives;
+  Source source;  // where its thread was last seen
   std::uint64_t slow_count;
   std::array<SlowStep, 16> slow;  // a ring
   std::uint64_t changes_begun;
@@ -57,10 +58,13 @@ class StepWatch {
   StepWatch& operator=(StepWatch&&) = delete;
 
   // The log must never be unmapped.
-  void publish_in(StepLog* log) { *(log_ = log) = own_log_; }
+  void publish_in(StepLog* log, std::int64_t now) {
+    *(log_ = log) = own_log_;
+    log->step_began = now;
+  }
 
   // `steps` have been finished now.
-  void finish_step(std::int64_t steps, std::int64_t now);
+  void finish_step(std::int64_t steps, std::int64_t now, bool had_collectives);
   // Recording begins or ends. The present step is not judged, and a new median is begun.
   // Returns the median until now, or 0 if there were too few steps.
   std::int64_t start_afresh();

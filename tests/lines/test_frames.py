@@ -87,6 +87,14 @@ def test_whose_line_it_is_and_how_it_is_named(watched, file, source):
     assert watched.log()["source"] == source
 
 
+def test_a_constructor_that_python_has_specialised(watched):
+    text = "class f:\n def __init__(self, wait):\n  wait()"
+    kind = function("/job/env/site-packages/lib.py", text)
+    text = "def f(wait):\n for each in [int] * 100 + [wait]:\n  kind(each)"
+    function("/job/a.py", text, kind=kind)(lambda: watched.wait_for("a.py:3"))
+    assert watched.log()["source"] == "a.py:3"
+
+
 def test_a_thread_that_holds_the_gil(watched):
     sleep = ctypes.PyDLL(None).usleep
     function("/job/a.py", "def f():\n sleep(300_000)", sleep=sleep)()

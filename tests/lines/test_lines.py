@@ -177,16 +177,18 @@ def test_slow_steps_have_their_numbers_and_cause(tmp_path):
 
 @pytest.mark.parametrize("kept", [100, 3, 0])
 def test_memory_that_grows_has_its_line_and_a_cache_is_no_leak(tmp_path, kept):
-    history = []
+    history, batch = [], []
 
     def between(step):
         history.append(torch.empty(1 << 20))  # leaks
+        batch[:] = [torch.empty(20 << 20)]
         del history[: max(len(history) - kept, 0)]
 
     with as_command(tmp_path, skip=4, count=10, memory=True) as run:
         train(15, between)
     sources = [each.source for each in run.report.findings if each.code == "memory_growth"]
     assert sources == [marked("leaks")] * (kept == 100)
+    assert ("4.0 MiB more with each step" in " ".join(str(run.report).split())) == (kept == 100)
 
 
 def test_a_leak_of_a_layers_output_names_the_layer_and_not_backward(tmp_path):
@@ -237,3 +239,12 @@ def test_a_trace_with_stacks_gives_the_function(tmp_path):
         ("train.py:20", "log", 3.0),
         ("train.py:3", "main", 1.0),
     ]
+
+
+def test_a_function_that_outlasts_its_caller_ends_with_it(tmp_path):
+    trace = TorchTrace()
+    with trace.span("python_function", "train.py(3): main"), trace.step(0):
+        trace.add("python_function", "train.py(9): damaged", trace.now, 10**11, {})
+        trace.now += 1000
+    (path := tmp_path / "trace.json").write_text(trace.text())
+    assert report.read(path).rows[0].lines[0].cpu_ns == pytest.approx(MS, rel=0.01)

@@ -12,23 +12,25 @@ from support import processes
 from torch_nvtx import cli
 
 LOOP = """\
-import ctypes, gc, os, time, torch, torch.distributed as dist
-model = torch.nn.Linear(4, 4)
+import ctypes, gc, time, torch, torch.distributed as dist; from torch.utils import data
+model, slow = torch.nn.Linear(4, 4), lambda batch: time.sleep(0.6)
 optimizer = torch.optim.SGD(model.parameters(), 0.1)
 """
-ALONE = f"""{LOOP}heap = [[n] for n in range(2_000_000)]
+ALONE = f"""{LOOP}\
+heap = [[n] for n in range(2_000_000)]; loader = data.DataLoader([0], collate_fn=slow)
 for step in range(10_000):
     model(torch.ones(4)).sum().backward(); time.sleep(0.01)
     if step == 20: time.sleep(0.6)
-    if step == 30: [gc.collect() for _ in range(4)]
+    if step in (25, 30): [gc.collect() for _ in range(4)] if step == 30 else list(loader)
     if step == 40: print("hangs", flush=True); ctypes.PyDLL(None).sleep(600)
     optimizer.step()
 """
+# The collective does not block, as with NCCL, so the others wait only in their next step.
 TOGETHER = f"""{LOOP}dist.init_process_group("gloo")
 for step in range(10_000):
-    model(torch.ones(4)).sum().backward()
+    step and work.wait(); model(torch.ones(4)).sum().backward()
     if step == 20 and dist.get_rank() == 1: print("hangs", flush=True); time.sleep(600)
-    dist.all_reduce(model.weight.grad)
+    work = dist.all_reduce(torch.ones(1), async_op=True)
     optimizer.step()
 """
 
@@ -59,6 +61,7 @@ def test_slow_steps_and_a_hang_that_holds_the_gil_after_the_window(tmp_path, cap
         at_the_end = job.stdout.read()
     slow = {each["step"]: (each["cause"], each["source"]) for each in rank["slow_steps"]}
     assert (slow[20], slow[30][0]) == (("cpu_work", "script.py:7"), "gc")
+    assert slow[25] == ("data_wait", "script.py:2")
     assert (rank["steps"], rank["stuck"]["step"], rank["stuck"]["source"]) == (
         40,
         40,
@@ -77,7 +80,7 @@ def test_the_rank_that_others_wait_for_is_first(tmp_path, capsys):
         (folder,) = (each for each in os.scandir(f"/proc/{job.pid}/fd") if each.is_dir())
         assert folder.stat().st_mode & 0o077 == 0
     found = [(rank["rank"], rank["holds_up_others"], rank["stuck"]["source"]) for rank in ranks]
-    assert found == [(1, True, "script.py:7"), (0, False, "script.py:8")]
+    assert found == [(1, True, "script.py:7"), (0, False, "script.py:6")]
 
 
 @pytest.mark.parametrize(

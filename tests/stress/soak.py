@@ -217,12 +217,12 @@ def the_sampler_through_forks_threads_and_an_exit():
 
     def churn():
         while not is_done.is_set():
-            (thread := threading.Thread(target=work, daemon=True)).start()
+            (thread := threading.Thread(target=work)).start()
             thread.join()
 
     gc.callbacks.append(_core.on_collection)
     start_sampler()
-    threading.Thread(target=churn, daemon=True).start()
+    (churner := threading.Thread(target=churn)).start()
     with torch_nvtx.capture():
         for _ in range(max(400 // SCALE, 10)):
             with torch_nvtx.range("parent"):
@@ -232,6 +232,8 @@ def the_sampler_through_forks_threads_and_an_exit():
                     time.sleep(0.003)
                     os._exit(_core.stop_sampler())
             assert os.waitpid(child, 0)[1] == 0
+        is_done.set()
+        churner.join()
         _core.record_samples(False)
     trace = recording.from_recorder(Path(os.environ["TORCH_NVTX_TRACE_DIR"]))
     assert any("soak.py:" in event.name and "|work|" in event.name for event in trace.events)

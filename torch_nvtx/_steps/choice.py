@@ -121,7 +121,8 @@ class StepChoice:
         self.limit.install(patches)
 
     def _on_exit(self) -> None:
-        self.status.is_ending = self.status.has_exited = True
+        self.status.is_ending = True
+        self.status.has_exited = not hasattr(sys, "last_value")  # an exception that ended it
 
     def _has_steps(self) -> bool:
         return bool(self.status.steps or self.status.model_calls or loop.name_of_innermost())

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .._core import StepLog
 
 _STUCK_MEDIANS, _STUCK_NS = 10, 2_000_000_000
+_FIRST_STEPS_NS = 10_000_000_000  # with no median, ranks are compared after this long
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,21 @@ def _rank(status: JobStatus, log: "StepLog", number: int, has_ended: bool) -> Ra
     )
 
 
-def _mark_those_behind(ranks: list[RankStatus], collectives: dict[int, int]) -> None:
-    """In a hang, the others have begun a collective that these have not come to."""
-    if not any(rank.stuck and collectives[rank.pid] for rank in ranks):
+def _mark_those_behind(ranks: list[RankStatus], logs: "dict[int, StepLog]") -> None:
+    """In a hang, the others have begun a collective that these have not come to.
+
+    On a GPU the others may have gone on into their next step, and wait there in a sync.
+    """
+
+    def waits(rank: RankStatus) -> bool:
+        log = logs[rank.pid]
+        is_long = time.monotonic_ns() - log["step_began"] > _FIRST_STEPS_NS
+        stands = rank.stuck or (rank.state == "running" and rank.median_ns is None and is_long)
+        return bool(stands and (log["collectives"] or log["steps_with_collectives"]))
+
+    if not any(map(waits, ranks)):
         return
-    progress = {rank.pid: (rank.steps, collectives[rank.pid]) for rank in ranks}
+    progress = {rank.pid: (rank.steps, logs[rank.pid]["collectives"]) for rank in ranks}
     gone = [rank for rank in ranks if rank.state != "running"]
     least, most = min(progress.values()), max(progress.values())
     for rank in gone or (rank for rank in ranks if progress[rank.pid] == least < most):
@@ -105,5 +116,5 @@ def ranks_in(folder: Path, has_ended: bool = False) -> list[RankStatus]:
     numbered = [(number - 1, each) for number, each in stated.items()]
     numbered += enumerate(others, max(stated, default=0))
     ranks = [_rank(status, log, number, has_ended) for number, (status, log) in numbered]
-    _mark_those_behind(ranks, {status.pid: log["collectives"] for status, log in found})
+    _mark_those_behind(ranks, {status.pid: log for status, log in found})
     return sorted(ranks, key=lambda r: (not r.holds_up_others, r.state != "died", r.rank))

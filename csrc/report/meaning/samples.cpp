@@ -130,15 +130,17 @@ void move_to_lead(Process& process, Index lead, std::vector<Range>& collections)
 // Every job has a few short ones, and those are not worth a row.
 void add_collections(Events& events, Process& process, Index lead, std::vector<Range> collections) {
   Time sum = 0;
+  bool has_long_one = false;
   for (Range& range : collections) {
+    has_long_one = has_long_one || range.end - range.start >= 25 * kMillisecond;
     sum += range.end - range.start;
     range.role = Role::kCollection;
     range.name = events.strings.intern(wire::kCollectionRange);
     range.domain = events.strings.intern(wire::kLoopDomain);
   }
   const auto& marks = process.details.sample_marks;
-  if (lead != kNone &&
-      sum >= std::max(5 * kMillisecond, (marks.back().time - marks[0].time) / 100)) {
+  const Time least = std::max(5 * kMillisecond, (marks.back().time - marks[0].time) / 100);
+  if (lead != kNone && (has_long_one || sum >= least)) {
     move_to_lead(process, lead, collections);
     insert_ranges(process, collections);
   }
@@ -156,6 +158,7 @@ void sample_functions(Details& details) {
       outer = call;
       whole = std::min(whole + (call->span.end - call->span.start), kLatest / 2);
     }
+    call->span.end = std::min(call->span.end, outer->span.end);
   }
   constexpr Time kMostSamples = 200'000;
   const Time every = std::max(whole / kMostSamples, kMicrosecond) + 7;

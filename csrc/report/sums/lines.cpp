@@ -42,7 +42,8 @@ std::unordered_map<Index, Spans> copying_by_thread(const Events& events, const C
     if (work.is_copy && work.launch.call != kNone) {
       const Index thread = work.launch.thread;
       const Call& call = events.processes[events.threads[thread].process].calls[work.launch.call];
-      spans[thread].push_back({call.start, call.end});
+      // A call that takes longer than its copy has first waited for earlier work.
+      spans[thread].push_back({std::max(call.start, call.end - (work.end - work.start)), call.end});
     }
   }
   std::unordered_map<Index, Spans> found;

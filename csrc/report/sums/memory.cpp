@@ -108,16 +108,18 @@ std::vector<Growth> find_growth(const Coverage& coverage, const Placement& place
   }
   // What the last step made may still be in use, so that step is no evidence.
   const Index last = levels.rbegin()->first;
-  std::map<Index, std::unordered_set<Index>> steps;  // by cell
+  std::map<std::pair<Index, Index>, std::unordered_set<Index>> steps;  // by cell and line
   std::vector<Growth> found;
   for (const auto& [address, point] : alive) {
-    if (point != nullptr) {
+    if (point != nullptr && coverage.step_of(point->part) != last) {
       const Index cell = placement.places[point->place].cell;
       found.push_back({cell, event_of(*point).line, event_of(*point).bytes});
-      steps[cell].insert({coverage.step_of(point->part), last});
+      steps[{cell, found.back().line}].insert(coverage.step_of(point->part));
     }
   }
-  const auto is_rare = [&](const Growth& each) { return steps[each.cell].size() <= kFewestSteps; };
+  const auto is_rare = [&](const Growth& each) {
+    return steps[{each.cell, each.line}].size() < kFewestSteps;
+  };
   found.erase(std::remove_if(found.begin(), found.end(), is_rare), found.end());
   std::int64_t sum = 0;
   for (const Growth& each : found) {

@@ -42,8 +42,9 @@ struct Growth {
   std::int64_t bytes;
 };
 
-// The blocks that are never freed, of the cells that leave some in step after step. None unless the
-// level rises with them, which it does not for a cache of the last few batches.
+// The blocks from before the last step that are never freed, of the lines that leave some in step
+// after step. None unless the level rises with them, which it does not for a cache of the last few
+// batches.
 std::vector<Growth> find_growth(const Coverage& coverage, const Placement& placement);
 
 // Whether the last thing that the process asked for was refused.

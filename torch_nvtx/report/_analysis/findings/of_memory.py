@@ -39,7 +39,7 @@ def memory_peak(job: Subject) -> Found:
 
 def memory_growth(job: Subject) -> Found:
     row, _ = job.blame(lambda row: row.memory_growth_bytes or 0)
-    growth = job.rank._per_step(sum(row.memory_growth_bytes or 0 for row in job.rows))
+    growth = sum(row.memory_growth_bytes or 0 for row in job.rows) / max(job.rank.steps - 1, 1)
     if growth >= _LEAST_GROWTH:
         source = lines.largest(job.rows, attrgetter("growth_bytes"), 0.5)
         text = (
