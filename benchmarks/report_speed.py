@@ -128,22 +128,23 @@ def main(ranges: int = 500_000) -> int:
         empty, template = Path(name, "empty.nsys-rep"), Path(name, "template.sqlite")
         run_nsys(nsys, "profile", "-t", "nvtx", "-s", "none", "-o", str(empty), "true")
         run_nsys(nsys, "export", "-t", "sqlite", "--lazy=false", "-o", str(template), str(empty))
-        seconds = []
-        for size in (ranges // 10, ranges):
-            path = Path(name, f"{size}.sqlite")
-            steps = generate(template, path, size)
-            command = sys.executable, "-m", "torch_nvtx", "report", path, "--format", "json"
-            best, memory, output = min(measure(*command) for _ in range(3))
-            report = json.loads(output)
-            if (report["steps"], report["gpu_unattributed_ns"]) != (steps, 0):
-                sys.exit("the report is wrong")
-            print(f"torch-nvtx report, {size:>9,} ranges: {best:6.2f} s, {memory:5.0f} MB")
-            seconds.append(best)
-        theirs, their_memory, output = measure(nsys, "stats", "-r", "nvtx_gpu_proj_sum", path)
-        if b"model.0.qkv" not in output:  # it exits with 0 after an error
-            sys.exit(f"nsys stats failed: {output.decode()[-500:]}")
+        small, large = (Path(name, f"{size}.sqlite") for size in (ranges // 10, ranges))
+        steps = {path: generate(template, path, int(path.stem)) for path in (small, large)}
+        ours = sys.executable, "-m", "torch_nvtx", "report", "--format", "json"
+        stats = nsys, "stats", "-r", "nvtx_gpu_proj_sum", large
+        # In turns, since the machine's speed drifts. Each command's best run counts.
+        commands = (*ours, small), (*ours, large), stats
+        rounds = [[measure(*command) for command in commands] for _ in range(4)]
+    *best, (theirs, their_memory, output) = map(min, zip(*rounds, strict=True))
+    if b"model.0.qkv" not in output:  # it exits with 0 after an error
+        sys.exit(f"nsys stats failed: {output.decode()[-500:]}")
+    for path, (time_, memory, output) in zip(steps, best, strict=True):
+        report = json.loads(output)
+        if (report["steps"], report["gpu_unattributed_ns"]) != (steps[path], 0):
+            sys.exit("the report is wrong")
+        print(f"torch-nvtx report, {int(path.stem):>9,} ranges: {time_:6.2f} s, {memory:5.0f} MB")
     print(f"nsys stats,        {ranges:>9,} ranges: {theirs:6.2f} s, {their_memory:5.0f} MB")
-    speed_up, growth = theirs / seconds[1], seconds[1] / seconds[0]
+    speed_up, growth = theirs / best[1][0], best[1][0] / best[0][0]
     print(
         f"{speed_up:.1f}x faster than nsys stats; ten times the events take {growth:.1f}x the time"
     )

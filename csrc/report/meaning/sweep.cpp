@@ -40,7 +40,11 @@ class Sweep {
         replays_(events, coverage, result_) {
     result_.visits.reserve(coverage.ranges.size());
     result_.stretches.reserve(choices.for_export ? 0 : 2 * coverage.ranges.size());
-    mapping_ = map_ahead(result_.visits, result_.stretches);
+    // Operators have no rows, and most of the room would then stay unused.
+    const auto is_operator = [](const Range& range) { return range.role == Role::kOperator; };
+    if (std::none_of(coverage.ranges.begin(), coverage.ranges.end(), is_operator)) {
+      mapping_ = map_ahead(result_.visits, result_.stretches);
+    }
     std::unordered_map<Index, std::vector<Span>> busy;
     std::unordered_map<Index, std::vector<Span>> nodes;  // which stand in for gradient ranges
     for (const Range& range : coverage.ranges) {
