@@ -51,7 +51,7 @@ bool is_autograds_thread() {
 // Other threads, such as a loader's, run beside the capture and make none of its nodes.
 std::optional<Capturing> capture_of_this_thread() {
   const bool is_autograds = is_autograds_thread();
-  const std::scoped_lock lock(fork_safe_mutex<CaptureLog>());
+  const std::scoped_lock lock(fork_safe_mutex<CaptureLog, SpinLock>());
   const std::optional<Capturing>& found = capture_log().capturing;
   return found && (is_autograds || pthread_equal(found->thread, pthread_self()) != 0)
              ? found
@@ -106,7 +106,7 @@ GraphMap::GraphMap(std::size_t count, std::vector<LoggedRange> logged)
       ranges(std::make_shared<std::vector<LoggedRange>>(std::move(logged))) {}
 
 void begin_capture_log(const CudaCalls& calls, void* stream) {
-  const std::scoped_lock lock(fork_safe_mutex<CaptureLog>());
+  const std::scoped_lock lock(fork_safe_mutex<CaptureLog, SpinLock>());
   capture_log() = {Capturing{calls, stream, pthread_self()}, {}, {}, false};
   is_logging_capture = true;
 }
@@ -119,7 +119,7 @@ void log_push(const OpenRange& range) {
   const std::optional<std::size_t> nodes = count_nodes(*capture);
   const bool is_gradient = range.label && range.phase == Phase::kBackward;
   const Domain& domain = is_gradient ? range.label->domain(Phase::kForward) : *range.domain;
-  const std::scoped_lock lock(fork_safe_mutex<CaptureLog>());
+  const std::scoped_lock lock(fork_safe_mutex<CaptureLog, SpinLock>());
   CaptureLog& log = capture_log();
   log.is_spoilt = log.is_spoilt || !nodes;
   log.unclosed.push_back({pthread_self(), range.serial, log.ranges.size()});
@@ -134,7 +134,7 @@ void log_pop(const OpenRange& range) {
     return;
   }
   const std::optional<std::size_t> nodes = count_nodes(*capture);
-  const std::scoped_lock lock(fork_safe_mutex<CaptureLog>());
+  const std::scoped_lock lock(fork_safe_mutex<CaptureLog, SpinLock>());
   CaptureLog& log = capture_log();
   log.is_spoilt = log.is_spoilt || !nodes;
   const auto found =
@@ -150,7 +150,7 @@ void log_pop(const OpenRange& range) {
 std::optional<GraphMap> end_capture_log() {
   const auto capture = capture_of_this_thread();
   const std::size_t nodes = capture ? count_nodes(*capture).value_or(0) : 0;
-  std::unique_lock lock(fork_safe_mutex<CaptureLog>());
+  std::unique_lock lock(fork_safe_mutex<CaptureLog, SpinLock>());
   is_logging_capture = false;
   CaptureLog log = std::exchange(capture_log(), {});
   lock.unlock();

@@ -81,6 +81,10 @@ void instant(Type type, const Label& label, Phase phase, Number payload) {
 class ProfilerSink final : public Sink {
  public:
   void push(const OpenRange& range) override {
+    if (current_run.load(std::memory_order_relaxed) == 0) {  // as in a capture outside a window
+      range.in_sink = {};
+      return;
+    }
     const std::string& domain = range.domain->name();
     if (const Label* label = range.label.get()) {
       range.in_sink =
@@ -159,9 +163,12 @@ TorchNvtxAnnotation begin_programs_annotation(const char* name) {
 }
 
 void end_annotation(TorchNvtxAnnotation annotation) {
+  if (annotation.begun == nullptr) {
+    return;
+  }
   const Writing writing;
   // A RecordFunction cannot be destroyed without ending, so one that outlives its run is leaked.
-  if (annotation.begun == nullptr || annotation.run != current_run) {
+  if (annotation.run != current_run) {
     return;
   }
   if (programs_profiler != nullptr) {

@@ -29,10 +29,14 @@ namespace torch_nvtx {
 namespace {
 
 struct Layer {
+  const PyObject* module = nullptr;
   const Label* label = nullptr;  // null for a module that is known and gets no range
-  std::string outer_name;        // for one with no range: the name under which its recompute counts
   bool may_be_adopted = false;   // a filter has left it out, and an adoption would not
   py::object describe_inputs;
+  // The layer that was looked up after this one. It may be gone once State::forgotten has changed.
+  Layer* next = nullptr;
+  std::uint64_t forgotten_by_then = 0;
+  std::string outer_name;  // for one with no range: the name under which its recompute counts
   const PyObject* hooks = nullptr;  // a dictionary of the module's that its replicas share
   py::object watch;  // a weak reference, whose callback forgets the module as it dies
 };
@@ -42,6 +46,8 @@ py::object interned(const char* text) { return checked(PyUnicode_InternFromStrin
 struct State {
   std::unordered_map<const PyObject*, Layer> layers;
   std::unordered_map<const PyObject*, const Layer*> by_hooks;
+  Layer* last_found = nullptr;
+  std::uint64_t forgotten = 0;  // how many layers have left the table
   bool is_stale = false;     // a model has changed, and Python must bring the table up to date
   bool is_adopting = false;  // Python wants to hear of every module that is not in the table
   bool is_paused = false;    // layers get no ranges, and only the watcher hears of calls
@@ -72,12 +78,40 @@ PyObject* own_attribute(PyObject* module, const py::object& name) {
   return PyDict_GetItem(own_attributes(module).ptr(), name.ptr());
 }
 
+Layer* expected_after(const Layer* layer) {
+  return layer != nullptr && layer->forgotten_by_then == state().forgotten ? layer->next : nullptr;
+}
+
+// Between two calls of a layer, torch pushes the table out of the CPU's cache. But layers are
+// called in the same order every step, so the next one can be fetched while this one runs.
+const Layer* find_in_table(PyObject* module) {
+  State& all = state();
+  Layer* const last = all.last_found;
+  if (last != nullptr && last->module == module) {
+    return last;
+  }
+  Layer* layer = expected_after(last);
+  if (layer == nullptr || layer->module != module) {
+    const auto found = all.layers.find(module);
+    if (found == all.layers.end()) {
+      return nullptr;
+    }
+    layer = &found->second;
+    if (last != nullptr) {
+      last->next = layer;
+      last->forgotten_by_then = all.forgotten;
+    }
+  }
+  __builtin_prefetch(layer->next);
+  return all.last_found = layer;
+}
+
 // The result holds until Python code runs.
 const Layer* find(PyObject* module) {
-  State& all = state();
-  if (const auto found = all.layers.find(module); found != all.layers.end()) {
-    return &found->second;
+  if (const Layer* layer = find_in_table(module)) {
+    return layer;
   }
+  const State& all = state();
   // A DataParallel replica is a shallow copy, so it shares its original's hook dictionaries.
   if (own_attribute(module, all.replica_name) != nullptr) {
     const auto found = all.by_hooks.find(own_attribute(module, all.hooks_name));
@@ -117,6 +151,8 @@ const Layer* find_or_resolve(PyObject* module) {
 void forget(const PyObject* module) {
   State& all = state();
   if (const auto entry = all.layers.extract(module)) {
+    ++all.forgotten;
+    all.last_found = nullptr;
     const auto shared = all.by_hooks.find(entry.mapped().hooks);
     if (shared != all.by_hooks.end() && shared->second == &entry.mapped()) {
       all.by_hooks.erase(shared);
@@ -134,6 +170,7 @@ void assign(const py::object& module, const py::object& name, const py::str& out
   static PyMethodDef on_death{"forget", forget_address, METH_O, nullptr};
   const py::object address = checked(PyLong_FromVoidPtr(module.ptr()));
   Layer layer;
+  layer.module = module.ptr();
   layer.label = name.is_none() ? nullptr : &Label::for_layer(to_text(name));
   layer.outer_name = to_text(outer_name);
   layer.may_be_adopted = may_be_adopted;
@@ -335,6 +372,7 @@ void bind_layers(py::module_& core) {
     State& all = state();
     all.resolve = py::none();
     all.is_stale = all.is_adopting = false;
+    all.last_found = nullptr;
     all.by_hooks.clear();
     all.layers.clear();
   });
