@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "autograd/backward.h"
 #include "autograd/compat.h"
+#include "autograd/node_hook.h"
 
 namespace torch_nvtx {
 
@@ -29,10 +29,8 @@ struct Marker : torch::autograd::Function<Self> {  // NOLINT(bugprone-crtp-*): n
   }
 
   // The node's sequence number ties it to the call that was open when it was made: the region for
-  // an end marker, the region's parent for a start marker. Holding the node shows that call.
+  // an end marker, the region's parent for a start marker.
   static variable_list backward(AutogradContext* /*context*/, const variable_list& gradients) {
-    hold_node();
-    release_node();
     return gradients;
   }
 };
@@ -84,7 +82,7 @@ bool saves_no_result(const Node& node) {
 bool is_unused(const at::Tensor& tensor) {
   const auto& node = tensor.grad_fn();
   // Another thread's tensor may be in use at this moment.
-  if (!node || node.use_count() != 1 || has_hooks(*node) ||
+  if (!node || node.use_count() != 1 || has_programs_hooks(*node) ||
       node->thread_id() != at::RecordFunction::currentThreadId()) {
     return false;
   }

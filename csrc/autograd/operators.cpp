@@ -8,8 +8,9 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "autograd/backward.h"
 #include "autograd/call.h"
+#include "autograd/node_events.h"
+#include "autograd/passes.h"
 #include "nvtx/fork_safe_mutex.h"
 #include "nvtx/per_thread.h"
 #include "wire/annotation.h"

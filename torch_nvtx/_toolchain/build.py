@@ -43,6 +43,10 @@ _UNITS = (
     (
         "autograd/call_table",
         "autograd/thread_calls",
+        "autograd/engine_watch",
+        "autograd/node_events",
+        "autograd/node_hook",
+        "autograd/passes",
         "autograd/backward",
         "autograd/markers",
         "autograd/memory",
