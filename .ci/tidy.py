@@ -15,7 +15,7 @@ from torch_nvtx._toolchain import build
 
 
 def group_of(path: Path) -> str:
-    if any(word in str(path) for word in ("autograd", "standalone", "examples", "stress")):
+    if any(word in str(path) for word in ("autograd", "standalone", "examples")):
         return "torch_bound"
     if path.parts[0] != "csrc":
         return f"{path.parent.name}-{path.stem}"

@@ -1,7 +1,9 @@
 #include "autograd/backward.h"
 
+#include <ATen/SequenceNumber.h>
 #include <ATen/core/ivalue.h>
 #include <c10/core/GradMode.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <algorithm>
 #include <atomic>
@@ -9,12 +11,12 @@
 #include <utility>
 
 #include "autograd/compat.h"
+#include "autograd/core.h"
 #include "autograd/engine_watch.h"
 #include "autograd/markers.h"
 #include "autograd/node_events.h"
 #include "autograd/node_hook.h"
 #include "autograd/passes.h"
-#include "autograd/thread_calls.h"
 #include "nvtx/fork_safe_mutex.h"
 
 namespace torch_nvtx {
@@ -23,6 +25,7 @@ namespace {
 using torch::autograd::GraphTask;
 
 std::atomic<bool> is_following{false};
+std::atomic<int> running_passes{0};
 
 // The session's own. Not freed at exit, when torch's list of callbacks may be gone.
 const NodeEvents* events_in_place_of_hooks = nullptr;
@@ -54,6 +57,7 @@ bool add_hooks_on_one_thread(const GraphTask& task, Node& root) {
 class WatchedPass {
  public:
   WatchedPass(GraphTask& task, Node& root) {
+    ++running_passes;
     const bool is_followed = follows_new_passes();
     {
       const std::scoped_lock lock(fork_safe_mutex<WatchedPass>());
@@ -68,6 +72,7 @@ class WatchedPass {
   }
 
   ~WatchedPass() {
+    --running_passes;
     const std::scoped_lock lock(fork_safe_mutex<WatchedPass>());
     without_hooks -= has_hooks_ ? 0 : 1;
   }
@@ -92,13 +97,35 @@ class WatchedPass {
   bool has_hooks_ = false;
 };
 
-TorchNvtxActivity prepare_forward() {
+TorchNvtxActivity activity() {
   if (current_node() != nullptr) {
     return c10::GradMode::is_enabled() ? TorchNvtxActivity::kInNodeWithGrad
                                        : TorchNvtxActivity::kInNode;
   }
   end_idle_passes();
   return TorchNvtxActivity::kIdle;
+}
+
+// An operator turns autograd's dispatch key off while it runs.
+TorchNvtxThread describe_thread() {
+  return {at::RecordFunction::currentThreadId(), &c10::impl::raw_local_dispatch_key_set.excluded_,
+          c10::DispatchKeySet(c10::DispatchKey::AutogradFunctionality).raw_repr()};
+}
+
+void mark_tensor(void* at_tensor, bool is_start) {
+  const auto& tensor = *static_cast<const at::Tensor*>(at_tensor);
+  if (tensor.defined()) {
+    (is_start ? mark_start : mark_end)(tensor);
+  }
+}
+
+// If that fails, a pass may be running at any time.
+bool watch_passes() {
+  const bool is_watching = watch_engine([](GraphTask& task, Node& root) -> std::shared_ptr<void> {
+    return std::make_shared<WatchedPass>(task, root);
+  });
+  running_passes += is_watching ? 0 : 1;
+  return is_watching;
 }
 
 void keep_events(const NodeEvents*& events, bool is_wanted) {
@@ -108,30 +135,16 @@ void keep_events(const NodeEvents*& events, bool is_wanted) {
 }  // namespace
 
 void start_following_autograd() {
-  static const TorchNvtxObserver observer{
-      prepare_forward,
-      [](const TorchNvtxLabel* label, std::uint64_t id, std::uint64_t serial) {
-        ThreadCalls::of_this_thread().enter(label, id, serial);
-      },
-      [](std::uint64_t serial) { ThreadCalls::of_this_thread().leave(serial); },
-      [](void* at_tensor, bool is_start) {
-        const auto& tensor = *static_cast<const at::Tensor*>(at_tensor);
-        if (tensor.defined()) {
-          (is_start ? mark_start : mark_end)(tensor);
-        }
-      },
-  };
-  static const bool sees_passes_start =
-      watch_engine([](GraphTask& task, Node& root) -> std::shared_ptr<void> {
-        return std::make_shared<WatchedPass>(task, root);
-      });
+  static const TorchNvtxAutograd autograd{&running_passes, activity, at::sequence_number::peek,
+                                          describe_thread, mark_tensor};
+  static const bool sees_passes_start = watch_passes();
   keep_events(events_in_place_of_hooks, !sees_passes_start);
   is_following = true;
-  core->observe(&observer);
+  core->follow(&autograd);
 }
 
 void stop_following_autograd() {
-  core->observe(nullptr);
+  core->follow(nullptr);
   is_following = false;
   keep_events(events_in_place_of_hooks, false);
 }

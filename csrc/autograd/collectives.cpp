@@ -15,7 +15,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <utility>
 
-#include "autograd/call.h"
+#include "autograd/core.h"
 #include "autograd/launching_line.h"
 #include "wire/texts.h"
 

@@ -3,7 +3,7 @@
 
 #include <torch/csrc/autograd/engine.h>
 
-#include "autograd/call.h"
+#include "autograd/core.h"
 
 namespace torch_nvtx {
 

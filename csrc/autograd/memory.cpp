@@ -16,7 +16,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "autograd/call.h"
+#include "autograd/core.h"
 #include "nvtx/fork_safe_mutex.h"
 #include "wire/texts.h"
 

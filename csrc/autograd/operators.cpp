@@ -8,7 +8,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "autograd/call.h"
+#include "autograd/core.h"
 #include "autograd/node_events.h"
 #include "autograd/passes.h"
 #include "nvtx/fork_safe_mutex.h"

@@ -4,25 +4,21 @@
 #include <torch/csrc/autograd/engine.h>
 
 #include <algorithm>
-#include <atomic>
-#include <cstdio>
 #include <exception>
 #include <memory>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include "autograd/backward.h"
-#include "autograd/call_table.h"
+#include "autograd/core.h"
 #include "autograd/node_events.h"
 #include "autograd/node_hook.h"
-#include "autograd/thread_calls.h"
 #include "nvtx/per_thread.h"
 
 namespace torch_nvtx {
 namespace {
 
-// A backward pass as one thread sees it. Each has a frame in ThreadCalls.
+// A backward pass as one thread sees it.
 struct Pass {
   int id = 0;
   bool is_partial = false;
@@ -44,7 +40,7 @@ bool top_is_idle(const Passes& stack) { return !stack.empty() && stack.back().ho
 
 void pop_pass(Passes& stack) {
   stack.pop_back();
-  ThreadCalls::of_this_thread().pop_frame();
+  core->end_pass();
 }
 
 // The events keep coming even if the session stops. The engine destroys its final callbacks whether
@@ -61,26 +57,6 @@ void listen_until_pass_ends(int id) {
       [events = std::shared_ptr<NodeEvents>(new NodeEvents, clean_up)] {});
 }
 
-// Not one of torch's warnings: under `python -W error`, that would fail the backward pass.
-void say_once_that_calls_were_dropped() {
-  static std::atomic<bool> is_said{false};
-  if (!is_said.exchange(true)) {
-    static_cast<void>(
-        std::fputs("torch_nvtx: some gradient ranges are missing, because too many annotated calls "
-                   "ran between their forward and their backward. Annotate fewer layers, with "
-                   "max_depth= or include=.\n",
-                   stderr));
-  }
-}
-
-void run_for_owner_of(const Node& node) {
-  call_table::Owner owner = call_table::find(node.thread_id(), node.sequence_nr());
-  if (owner.was_dropped) {
-    say_once_that_calls_were_dropped();
-  }
-  ThreadCalls::of_this_thread().run_for(std::move(owner.call));
-}
-
 // Puts the node's pass on top and opens the node's ranges. Null if the engine visits the node just
 // to collect its gradient, which is not its layer's backward.
 Pass* enter_node(Passes& stack, int id, Node& node, bool is_event) {
@@ -94,14 +70,14 @@ Pass* enter_node(Passes& stack, int id, Node& node, bool is_event) {
   }
   if (!top_is_idle(stack)) {
     stack.push_back({id, is_partial, is_event, nullptr, 0, {}});
-    ThreadCalls::of_this_thread().push_frame();
+    core->begin_pass();
     if (is_event) {
       listen_until_pass_ends(id);
     }
   }
   stack.back().node = &node;
   if (has_sequence_number(node)) {
-    run_for_owner_of(node);
+    core->begin_node(node.thread_id(), node.sequence_nr());
   }
   return &stack.back();
 }

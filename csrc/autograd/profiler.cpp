@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "autograd/call.h"
+#include "autograd/core.h"
 
 namespace torch_nvtx {
 namespace {

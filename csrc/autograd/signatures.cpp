@@ -14,7 +14,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "autograd/call.h"
+#include "autograd/core.h"
 #include "nvtx/fork_safe_mutex.h"
 #include "nvtx/per_thread.h"
 #include "wire/texts.h"

@@ -1,7 +1,6 @@
 #include "nvtx/annotation_log.h"
 
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include <string>
 
 #include "nvtx/fork_safe_mutex.h"
+#include "nvtx/range_stack.h"
 
 namespace torch_nvtx {
 namespace {
@@ -29,7 +29,7 @@ std::int32_t& known_thread() {
 
 std::int32_t this_thread() {
   std::int32_t& thread = known_thread();
-  return thread != 0 ? thread : thread = static_cast<std::int32_t>(syscall(SYS_gettid));
+  return thread != 0 ? thread : thread = this_thread_id().number;
 }
 
 void append_microseconds(std::string& text, std::int64_t nanoseconds) {

@@ -6,18 +6,16 @@
 
 #include <torch_nvtx/range.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
 #include "wire/wire.h"
 
 // Raised whenever a struct below changes.
-inline constexpr std::uint32_t kTorchNvtxApiVersion = 7;
+inline constexpr std::uint32_t kTorchNvtxApiVersion = 8;
 
 extern "C" {
-
-// How a range looks in each phase. Reference counted.
-struct TorchNvtxLabel;
 
 // What autograd is doing on the calling thread.
 enum class TorchNvtxActivity : std::uint8_t {
@@ -26,14 +24,21 @@ enum class TorchNvtxActivity : std::uint8_t {
   kInNodeWithGrad,
 };
 
-// Told about forward ranges, on the thread that holds them.
-struct TorchNvtxObserver {
-  // Called before the push, so that ranges left by a failed backward pass close first.
-  TorchNvtxActivity (*prepare)();
-  void (*entered)(const TorchNvtxLabel* label, std::uint64_t id, std::uint64_t serial);
-  void (*left)(std::uint64_t serial);
-  // Not an event: a service for the public header's start() and end().
-  void (*mark_tensor)(void* at_tensor, bool is_start);
+// How torch knows a thread.
+struct TorchNvtxThread {
+  std::uint64_t number;  // which the autograd nodes that it makes carry
+  // A word of the thread's own, in which one of these bits is set while it runs an operator.
+  const std::uint64_t* operator_sign;
+  std::uint64_t operator_bits;
+};
+
+// What the core asks of autograd. The functions answer for the calling thread.
+struct TorchNvtxAutograd {
+  const std::atomic<int>* running_passes;  // in the process. With none, every thread is idle.
+  TorchNvtxActivity (*activity)();
+  std::uint64_t (*next_sequence_number)();
+  TorchNvtxThread (*thread)();
+  void (*mark_tensor)(void* at_tensor, bool is_start);  // for the public header's start() and end()
 };
 
 // Makes annotations in the program's own torch.profiler.
@@ -49,11 +54,12 @@ struct TorchNvtxAnnotation {
 
 struct TorchNvtxApi {
   std::uint32_t version;
-  void (*observe)(const TorchNvtxObserver* observer);
-  void (*retain)(const TorchNvtxLabel* label);
-  void (*release)(const TorchNvtxLabel* label);
-  std::size_t (*label_bytes_alive)();
-  TorchNvtxToken (*open_gradient)(const TorchNvtxLabel* label, std::uint64_t id);
+  // Paired ranges go into the call table until this is given null.
+  void (*follow)(const TorchNvtxAutograd* autograd);
+  // Around this thread's part in a backward pass, and before each of its nodes in that.
+  void (*begin_pass)();
+  void (*end_pass)();
+  void (*begin_node)(std::uint64_t thread, std::uint64_t sequence);
   TorchNvtxToken (*open_text)(torch_nvtx::wire::Meaning meaning, const char* text,
                               std::size_t size);
   void (*close)(TorchNvtxToken token);
@@ -67,6 +73,5 @@ struct TorchNvtxApi {
   void (*note_allocation)();  // marks the line that made the one which was just marked
   // Marks the caller's line as "W LINE", if lines are being recorded and it has one.
   bool (*begin_line)(bool is_in_backward);
-  void (*set_operator_sign)(const std::uint64_t* word, std::uint64_t bits);  // for this thread
 };
 }

@@ -23,7 +23,7 @@ void Cursor::open(int site) {
     entry.id = entered.id;
     token = entered.token;
   } else if (entry.label && entry.id != 0 && site >= shared_) {
-    token = api().open_gradient(entry.label.get(), entry.id);
+    token = stack_->open_gradient(*entry.label, entry.id);
   }
   entry.visited = true;
   open_.push_back({site, token});

@@ -11,8 +11,6 @@
 #include "nvtx/api.h"
 #include "nvtx/domain.h"
 
-struct TorchNvtxLabel {};
-
 namespace torch_nvtx {
 
 enum class Phase : std::uint8_t { kForward, kRecompute, kBackward };
@@ -44,13 +42,13 @@ struct ReleaseLabel {
 using LabelRef = std::unique_ptr<const Label, ReleaseLabel>;
 
 // How a range looks in each of its phases. Shared between threads.
-class Label : public TorchNvtxLabel {
+class Label {
  public:
   static LabelRef make(Style style);
   // One per name, and never freed, like the string that NVTX registers for it.
   static const Label& for_layer(const std::string& name);
 
-  // The count is intrusive because references cross the C table.
+  // The count is intrusive so that a layer's label, which is never freed, can skip it.
   [[nodiscard]] LabelRef share() const {
     if (!is_layer_) {
       references_.fetch_add(1, std::memory_order_relaxed);

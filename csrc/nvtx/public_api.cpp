@@ -41,7 +41,7 @@ const TorchNvtxApiV1* public_api() {
       [](Token token) { leave(RangeStack::of_this_thread(), token, false); },
       [](const TorchNvtxEvent* event) { emit_mark(*to_label(*event, false)); },
       [](void* tensor, bool is_start) {
-        if (const TorchNvtxObserver* found = observer()) {
+        if (const TorchNvtxAutograd* found = followed_autograd()) {
           found->mark_tensor(tensor, is_start);
         }
       },

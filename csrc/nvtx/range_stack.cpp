@@ -75,11 +75,14 @@ void RangeStack::forget_threads_of_parent() {
   own.process_ = getpid();
 }
 
-void RangeStack::set_operator_sign(const std::uint64_t* word, std::uint64_t bits) {
-  auto& own = per_thread<RangeStack>();
-  const std::scoped_lock lock(fork_safe_mutex<RangeStack>());
-  own.id_.operator_sign = word;
-  own.id_.operator_bits = bits;
+ThreadCalls& RangeStack::meet(const TorchNvtxAutograd& autograd) {
+  const TorchNvtxThread known = autograd.thread();
+  {
+    const std::scoped_lock lock(fork_safe_mutex<RangeStack>());
+    id_.operator_sign = known.operator_sign;
+    id_.operator_bits = known.operator_bits;
+  }
+  return calls_.emplace(*this, autograd);
 }
 
 RangeStack::RangeStack() : thread_(next_thread()), process_(getpid()) {
@@ -102,13 +105,16 @@ RangeStack& RangeStack::of_this_thread() {
 }
 
 Token RangeStack::open(const Label& label, Kind kind, Phase phase, std::uint64_t id,
-                       const TorchNvtxObserver* observer) {
+                       const TorchNvtxAutograd* autograd) {
   Sink* sink = current_sink.load(std::memory_order_acquire);
-  ranges_.push_back({kind, phase, wire::Meaning::kProgram, &label.domain(phase), sink,
-                     sink != nullptr ? label.share() : nullptr, nullptr, id, ++last_serial_,
-                     observer});
+  ranges_.push_back({kind, phase, autograd != nullptr, wire::Meaning::kProgram,
+                     &label.domain(phase), sink, sink != nullptr ? label.share() : nullptr, nullptr,
+                     id, ++last_serial_});
   push(ranges_.back());
   note_depth();
+  if (autograd != nullptr) {
+    calls(*autograd).enter(label, id, last_serial_);
+  }
   return {thread_, last_serial_};
 }
 
@@ -127,12 +133,12 @@ Token RangeStack::open_text(wire::Meaning meaning, std::string_view text) {
 void RangeStack::close_top() {
   const OpenRange& range = ranges_.back();
   pop(range);
-  const auto* observer = range.observer;
+  const bool is_call = range.is_call;
   const std::uint64_t serial = range.serial;
   ranges_.pop_back();
   note_depth();
-  if (observer != nullptr) {
-    observer->left(serial);
+  if (is_call && calls_) {
+    calls_->leave(serial);
   }
 }
 
@@ -164,7 +170,7 @@ bool RangeStack::close_here(std::uint64_t serial) {
   }
   // NVTX keeps one stack per domain and can pop only its top.
   const Domain* domain = found->domain;
-  const auto* observer = found->observer;
+  const bool is_call = found->is_call;
   std::for_each(ranges_.rbegin(), std::next(found), [domain](const OpenRange& range) {
     if (range.domain == domain) {
       pop(range);
@@ -176,8 +182,8 @@ bool RangeStack::close_here(std::uint64_t serial) {
       push(range);
     }
   });
-  if (observer != nullptr) {
-    observer->left(serial);
+  if (is_call && calls_) {
+    calls_->leave(serial);
   }
   return true;
 }

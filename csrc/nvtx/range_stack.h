@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "nvtx/label.h"
 #include "nvtx/per_thread.h"
 #include "nvtx/sink.h"
+#include "nvtx/thread_calls.h"
 
 namespace torch_nvtx {
 
@@ -21,9 +23,8 @@ using Token = TorchNvtxToken;
 
 struct ThreadId {
   pthread_t handle;
-  std::int32_t number;  // the system's
-  // A word of the thread's own, in which one of these bits is set while it runs an operator.
-  const std::uint64_t* operator_sign = nullptr;
+  std::int32_t number;                           // the system's
+  const std::uint64_t* operator_sign = nullptr;  // these two as in TorchNvtxThread
   std::uint64_t operator_bits = 0;
 };
 
@@ -40,6 +41,7 @@ enum class Kind : std::uint8_t {
 struct OpenRange {
   Kind kind = Kind::kInternal;
   Phase phase = Phase::kForward;
+  bool is_call = false;                             // it is among the thread's calls
   wire::Meaning meaning = wire::Meaning::kProgram;  // of one with no label
   Domain* domain = nullptr;
   Sink* sink = nullptr;  // where it was pushed; null if nothing was being recorded then
@@ -47,8 +49,7 @@ struct OpenRange {
   std::unique_ptr<std::string> text;  // on the heap, since a tool may read it until the pop
   std::uint64_t id = 0;
   std::uint64_t serial = 0;
-  const TorchNvtxObserver* observer = nullptr;  // told when the range closes
-  mutable TorchNvtxAnnotation in_sink{};        // what the sink keeps from the push for the pop
+  mutable TorchNvtxAnnotation in_sink{};  // what the sink keeps from the push for the pop
 };
 
 // The push/pop ranges that one thread has open, in every domain. It keeps its books with no
@@ -59,21 +60,28 @@ class RangeStack {
   static std::vector<ThreadId> threads_in_ranges();
   // A forked child has only the thread that forked, and that has a new number.
   static void forget_threads_of_parent();
-  static void set_operator_sign(const std::uint64_t* word, std::uint64_t bits);
 
   RangeStack(const RangeStack&) = delete;
   RangeStack(RangeStack&&) = delete;
   RangeStack& operator=(const RangeStack&) = delete;
   RangeStack& operator=(RangeStack&&) = delete;
 
+  // With `autograd`, the nodes that are made inside the range get its gradient range.
   Token open(const Label& label, Kind kind, Phase phase, std::uint64_t id,
-             const TorchNvtxObserver* observer = nullptr);
+             const TorchNvtxAutograd* autograd = nullptr);
+  Token open_gradient(const Label& label, std::uint64_t id) {
+    return open(label, Kind::kInternal, Phase::kBackward, id);
+  }
   Token open_text(wire::Meaning meaning, std::string_view text);
 
   // Closes this range and no other, wherever it is in the stack. Only the pushing thread can pop,
   // so another thread's range closes when that thread next uses its stack.
   // Returns false if the range was closed already.
   bool close(Token token);
+
+  ThreadCalls& calls(const TorchNvtxAutograd& autograd) {
+    return calls_ ? *calls_ : meet(autograd);
+  }
 
   [[nodiscard]] bool owns(Token token) const { return token.thread == thread_; }
   [[nodiscard]] const OpenRange* find(Token token) const;
@@ -90,6 +98,7 @@ class RangeStack {
   ~RangeStack();
 
   void note_depth() { is_in_range_.store(!ranges_.empty(), std::memory_order_relaxed); }
+  ThreadCalls& meet(const TorchNvtxAutograd& autograd);
   void close_top();
   bool close_here(std::uint64_t serial);
   void close_requested();
@@ -98,9 +107,10 @@ class RangeStack {
   std::uint64_t last_serial_ = 0;
   std::vector<OpenRange> ranges_;
   std::atomic<bool> is_in_range_{false};
+  std::atomic<bool> has_requests_{false};
+  std::optional<ThreadCalls> calls_;
   ThreadId id_ = this_thread_id();  // this and the next are under the directory's mutex
   pid_t process_;
-  std::atomic<bool> has_requests_{false};
   std::vector<std::uint64_t> requests_;  // from other threads, under the directory's mutex
 };
 

@@ -12,7 +12,17 @@
 namespace torch_nvtx {
 namespace {
 
-std::atomic<const TorchNvtxObserver*> current_observer{nullptr};
+std::atomic<const TorchNvtxAutograd*> followed{nullptr};
+// It stays, for a backward pass that outlasts the session.
+std::atomic<const TorchNvtxAutograd*> last_followed{nullptr};
+
+TorchNvtxActivity activity_of(const TorchNvtxAutograd* autograd) {
+  return autograd != nullptr && autograd->running_passes->load(std::memory_order_relaxed) > 0
+             ? autograd->activity()
+             : TorchNvtxActivity::kIdle;
+}
+
+ThreadCalls& calls_of_this_thread() { return RangeStack::of_this_thread().calls(*last_followed); }
 
 // Unique in the process, and never 0.
 std::uint64_t next_id() {
@@ -70,24 +80,18 @@ std::unordered_map<std::uint64_t, Started>& started() {
   return ranges;
 }
 
-const Label& unwrap(const TorchNvtxLabel* label) { return *static_cast<const Label*>(label); }
-
 }  // namespace
 
 Entered enter(RangeStack& stack, const Label& label, Kind kind, std::uint64_t id) {
-  const auto* observer = current_observer.load(std::memory_order_acquire);
-  const bool recompute = observer != nullptr && is_recompute(observer->prepare(), label, stack);
+  const TorchNvtxAutograd* autograd = followed_autograd();
+  const bool recompute = is_recompute(activity_of(autograd), label, stack);
   const Phase phase = recompute ? Phase::kRecompute : Phase::kForward;
   const bool is_new = label.style().paired && id == 0;
   if (is_new) {
     id = next_id();
   }
 
-  observer = label.style().paired ? observer : nullptr;
-  const Token token = stack.open(label, kind, phase, id, observer);
-  if (observer != nullptr) {
-    observer->entered(&label, id, token.serial);
-  }
+  const Token token = stack.open(label, kind, phase, id, label.style().paired ? autograd : nullptr);
   if (is_new && label.style().has_payload()) {
     emit_mark(label, phase);
   }
@@ -163,8 +167,7 @@ void mark_text(wire::Meaning meaning, const std::string& text) {
 }
 
 std::optional<Token> enter_inner_recompute(RangeStack& stack, const std::string& name) {
-  const TorchNvtxObserver* found = observer();
-  if (found == nullptr || found->prepare() == TorchNvtxActivity::kIdle || is_in_recompute(stack)) {
+  if (activity_of(followed_autograd()) == TorchNvtxActivity::kIdle || is_in_recompute(stack)) {
     return std::nullopt;
   }
   const LabelRef label = Label::make(own_style(wire::Meaning::kInnerRecompute, name));
@@ -178,20 +181,21 @@ bool is_open(const std::string& message) {
   });
 }
 
-const TorchNvtxObserver* observer() { return current_observer.load(std::memory_order_acquire); }
+const TorchNvtxAutograd* followed_autograd() { return followed.load(std::memory_order_acquire); }
 
 const TorchNvtxApi& api() {
   static const TorchNvtxApi table{
       kTorchNvtxApiVersion,
-      [](const TorchNvtxObserver* observer) { current_observer = observer; },
-      [](const TorchNvtxLabel* label) {
-        [[maybe_unused]] const auto* callers = unwrap(label).share().release();
+      [](const TorchNvtxAutograd* autograd) {
+        if (autograd != nullptr) {
+          last_followed = autograd;
+        }
+        followed = autograd;
       },
-      [](const TorchNvtxLabel* label) { ReleaseLabel()(&unwrap(label)); },
-      Label::bytes_alive,
-      [](const TorchNvtxLabel* label, std::uint64_t id) {
-        return RangeStack::of_this_thread().open(unwrap(label), Kind::kInternal, Phase::kBackward,
-                                                 id);
+      [] { calls_of_this_thread().push_frame(); },
+      [] { calls_of_this_thread().pop_frame(); },
+      [](std::uint64_t thread, std::uint64_t sequence) {
+        calls_of_this_thread().run_node(thread, sequence);
       },
       [](wire::Meaning meaning, const char* text, std::size_t size) {
         return RangeStack::of_this_thread().open_text(meaning, {text, size});
@@ -208,7 +212,6 @@ const TorchNvtxApi& api() {
       [] { sampler_hooks.note_collective.load()(); },
       [] { sampler_hooks.note_allocation.load()(); },
       [](bool is_in_backward) { return sampler_hooks.begin_line.load()(is_in_backward); },
-      RangeStack::set_operator_sign,
   };
   return table;
 }

@@ -65,6 +65,6 @@ inline SamplerHooks sampler_hooks;
 const TorchNvtxApi& api();
 
 // Null unless the torch-bound part is following autograd.
-const TorchNvtxObserver* observer();
+const TorchNvtxAutograd* followed_autograd();
 
 }  // namespace torch_nvtx

@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "autograd/backward.h"
-#include "autograd/call.h"
-#include "autograd/call_table.h"
 #include "autograd/collectives.h"
 #include "autograd/copies.h"
+#include "autograd/core.h"
 #include "autograd/markers.h"
 #include "autograd/memory.h"
 #include "autograd/operators.h"
@@ -93,7 +92,6 @@ PYBIND11_MODULE(_autograd, module) {
   module.def("stop", &torch_nvtx::stop_marking_collectives);
   module.def("start_following_autograd", &torch_nvtx::start_following_autograd);
   module.def("stop_following_autograd", &torch_nvtx::stop_following_autograd);
-  module.def("forget_calls", &torch_nvtx::call_table::clear);
   module.def("surround_whole_nodes", &torch_nvtx::surround_whole_nodes);
   module.def("start_annotating", &torch_nvtx::start_annotating);
   module.def("hear_record_function", &torch_nvtx::hear_record_function);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "nvtx/call_table.h"
 #include "nvtx/nvtx_sink.h"
 #include "nvtx/profiler_sink.h"
 #include "nvtx/public_api.h"
@@ -131,6 +132,7 @@ void bind_ranges(py::module_& core) {
     return was_open;
   });
   core.def("close_markers", &close_markers);
+  core.def("forget_calls", &call_table::clear);
   core.def("is_open", [](const py::str& message) { return is_open(to_text(message)); });
 }
 

@@ -1,6 +1,6 @@
 // Joins the core and the torch-bound part, in a library for programs with no Python.
 #include "autograd/backward.h"
-#include "autograd/call.h"
+#include "autograd/core.h"
 #include "nvtx/nvtx_sink.h"
 #include "nvtx/public_api.h"
 #include "nvtx/ranges.h"

@@ -1,7 +1,5 @@
 // Drives the core, the call table, the sampler and the recorder from many threads, for TSan.
-// torch's engine is left out: it is not instrumented, so its own locking would be invisible.
-#include <ATen/SequenceNumber.h>
-
+// torch is left out: it is not instrumented, so its own locking would be invisible.
 #include <atomic>
 #include <cstdio>
 #include <mutex>
@@ -9,14 +7,21 @@
 #include <thread>
 #include <vector>
 
-#include "autograd/call_table.h"
-#include "autograd/thread_calls.h"
+#include "nvtx/call_table.h"
 #include "nvtx/nvtx_sink.h"
 #include "nvtx/ranges.h"
 #include "sampler/sampler.h"
 
 namespace torch_nvtx {
 namespace {
+
+thread_local std::uint64_t next_sequence_number = 0;
+
+TorchNvtxThread describe_thread() {
+  static std::atomic<std::uint64_t> last{0};
+  thread_local const std::uint64_t number = ++last;
+  return {number, nullptr, 0};
+}
 
 struct Made {
   std::uint64_t thread;
@@ -42,10 +47,10 @@ void forward(Shared& shared, int round) {
   const LabelRef own = Label::make(style);
   const Entered outer = enter(stack, *shared.block, Kind::kScoped, 0);
   const Entered layer = enter(stack, Label::for_layer(style.message), Kind::kScoped, 0);
-  const std::uint64_t sequence = at::sequence_number::get_and_increment();
+  const std::uint64_t sequence = next_sequence_number++;
   leave(stack, outer.token, false);
   leave(stack, layer.token, false);
-  const Made made{at::RecordFunction::currentThreadId(), sequence, layer.id,
+  const Made made{describe_thread().number, sequence, layer.id,
                   enter(stack, *own, Kind::kMarker, 0).token, start(*own)};
   const std::scoped_lock lock(shared.mutex);
   shared.made.push_back(made);
@@ -60,12 +65,11 @@ void backward(Shared& shared) {
   const Made made = shared.made.front();
   shared.made.erase(shared.made.begin());
   lock.unlock();
-  CallPtr owner = call_table::find(made.thread, made.sequence).call;
+  const CallPtr owner = call_table::find(made.thread, made.sequence).call;
   shared.wrong += owner && owner->id == made.id && end(made.started) ? 0 : 1;
-  ThreadCalls& calls = ThreadCalls::of_this_thread();
-  calls.push_frame();
-  calls.run_for(std::move(owner));
-  calls.pop_frame();
+  api().begin_pass();
+  api().begin_node(made.thread, made.sequence);
+  api().end_pass();
   leave(RangeStack::of_this_thread(), made.left_open, false);
 }
 
@@ -93,15 +97,11 @@ void use_sampler(Sampler& sampler, int round) {
 }
 
 int run() {
-  static const TorchNvtxObserver observer{
-      [] { return TorchNvtxActivity::kIdle; },
-      [](const TorchNvtxLabel* label, std::uint64_t id, std::uint64_t serial) {
-        ThreadCalls::of_this_thread().enter(label, id, serial);
-      },
-      [](std::uint64_t serial) { ThreadCalls::of_this_thread().leave(serial); }, nullptr};
+  static const std::atomic<int> passes{0};
+  static const TorchNvtxAutograd autograd{&passes, nullptr, [] { return next_sequence_number; },
+                                          describe_thread, nullptr};
   current_sink = nvtx_sink();
-  core = &api();
-  core->observe(&observer);
+  api().follow(&autograd);
   Shared shared;
   Style style;
   style.paired = true;

@@ -123,8 +123,8 @@ class _Captures:
             return
         if session.sink is None and (session.is_running or not self._may_borrow_layers()):
             return
-        if not (self._maps or session.is_recording) and (autograd := extension.if_built()):
-            autograd.forget_calls()  # of earlier captures, whose graphs are gone
+        if not (self._maps or session.is_recording):
+            _core.forget_calls()  # of earlier captures, whose graphs are gone
         self._capturing = weakref.ref(graph), (patches := Patches())
         (self._borrow_layers if session.sink is None else session.follow_capture)(patches)
         _core.begin_capture_log(calls, torch.cuda.current_stream().cuda_stream)

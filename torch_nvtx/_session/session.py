@@ -83,8 +83,7 @@ class Session:
         self._is_paused = True
         if not self._is_capturing:
             self._undo_costly()
-            if self.autograd is not None:
-                self.autograd.forget_calls()
+            _core.forget_calls()
 
     def resume(self) -> None:
         self._is_paused = False

@@ -41,8 +41,6 @@ _FINGERPRINT_BYTES = 1 << 20
 # Parsing torch's headers takes most of the time, so the sources compile as two units.
 _UNITS = (
     (
-        "autograd/call_table",
-        "autograd/thread_calls",
         "autograd/engine_watch",
         "autograd/node_events",
         "autograd/node_hook",

@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-#include "autograd/call.h"
+#include "nvtx/call.h"
 
 namespace torch_nvtx::call_table {
 

@@ -1,17 +1,34 @@
-#include "autograd/thread_calls.h"
-
-#include <ATen/SequenceNumber.h>
-#include <c10/core/impl/LocalDispatchKeySet.h>
+#include "nvtx/thread_calls.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cstdio>
 #include <utility>
 
-#include "autograd/call_table.h"
-#include "nvtx/per_thread.h"
+#include "nvtx/call_table.h"
+#include "nvtx/range_stack.h"
 
 namespace torch_nvtx {
+namespace {
 
-ThreadCalls& ThreadCalls::of_this_thread() { return per_thread<ThreadCalls>(); }
+// Not one of torch's warnings: under `python -W error`, that would fail the backward pass.
+void say_once_that_calls_were_dropped() {
+  static std::atomic<bool> is_said{false};
+  if (!is_said.exchange(true)) {
+    static_cast<void>(
+        std::fputs("torch_nvtx: some gradient ranges are missing, because too many annotated calls "
+                   "ran between their forward and their backward. Annotate fewer layers, with "
+                   "max_depth= or include=.\n",
+                   stderr));
+  }
+}
+
+}  // namespace
+
+ThreadCalls::ThreadCalls(RangeStack& stack, const TorchNvtxAutograd& autograd)
+    : stack_(&stack),
+      next_sequence_number_(autograd.next_sequence_number),
+      thread_(autograd.thread().number) {}
 
 const CallPtr& ThreadCalls::innermost() const {
   const Frame& frame = frames_.back();
@@ -19,16 +36,10 @@ const CallPtr& ThreadCalls::innermost() const {
 }
 
 void ThreadCalls::note_innermost() {
-  call_table::note(thread_, at::sequence_number::peek(), innermost());
+  call_table::note(thread_, next_sequence_number_(), innermost());
 }
 
-void ThreadCalls::enter(const TorchNvtxLabel* label, std::uint64_t id, std::uint64_t serial) {
-  // An operator turns autograd's dispatch key off while it runs, and the sampler can see that.
-  if (!std::exchange(has_entered_, true)) {
-    core->set_operator_sign(
-        &c10::impl::raw_local_dispatch_key_set.excluded_,
-        c10::DispatchKeySet(c10::DispatchKey::AutogradFunctionality).raw_repr());
-  }
+void ThreadCalls::enter(const Label& label, std::uint64_t id, std::uint64_t serial) {
   auto call = std::allocate_shared<Call>(InPool<Call>(*pool_), label, id, innermost());
   frames_.back().calls.push_back({serial, std::move(call)});
   note_innermost();
@@ -51,7 +62,7 @@ void ThreadCalls::leave(std::uint64_t serial) {
     // Calls that overlap this one go on without it, under their old ids.
     CallPtr parent = found->call->parent;
     for (auto above = calls.erase(std::next(found).base()); above != calls.end(); ++above) {
-      above->call = std::make_shared<const Call>(above->call->label, above->call->id, parent);
+      above->call = std::make_shared<const Call>(*above->call->label, above->call->id, parent);
       parent = above->call;
     }
     note_innermost();
@@ -70,7 +81,11 @@ void ThreadCalls::pop_frame() {
   note_innermost();
 }
 
-void ThreadCalls::run_for(CallPtr owner) {
+void ThreadCalls::run_node(std::uint64_t thread, std::uint64_t sequence) {
+  auto [owner, was_dropped] = call_table::find(thread, sequence);
+  if (was_dropped) {
+    say_once_that_calls_were_dropped();
+  }
   Frame& frame = frames_.back();
   if (owner == frame.base && frame.calls.empty()) {
     return;
@@ -104,7 +119,7 @@ void ThreadCalls::show_gradient(const CallPtr& call) {
   while (gradients_.size() > shared) {
     const TorchNvtxToken token = gradients_.back().token;
     gradients_.pop_back();
-    core->close(token);
+    stack_->close(token);
   }
   gradients_.resize(call ? call->depth + 1 : 0);
   for (const CallPtr* next = &call; next->get() != kept; next = &(*next)->parent) {
@@ -112,7 +127,7 @@ void ThreadCalls::show_gradient(const CallPtr& call) {
   }
   for (std::size_t depth = shared; depth < gradients_.size(); ++depth) {
     Gradient& gradient = gradients_[depth];
-    gradient.token = core->open_gradient(gradient.call->label, gradient.call->id);
+    gradient.token = stack_->open_gradient(*gradient.call->label, gradient.call->id);
   }
 }
 

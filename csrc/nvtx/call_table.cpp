@@ -1,12 +1,12 @@
-#include "autograd/call_table.h"
+#include "nvtx/call_table.h"
 
 #include <algorithm>
 #include <deque>
 #include <unordered_map>
 #include <utility>
 
-#include "autograd/pool.h"
 #include "nvtx/fork_safe_mutex.h"
+#include "nvtx/pool.h"
 
 namespace torch_nvtx::call_table {
 namespace {
@@ -84,7 +84,7 @@ std::size_t index_of(const History& history, std::uint64_t sequence) {
 bool is_too_large(const Table& all) {
   const std::size_t calls = Call::alive.load(std::memory_order_relaxed) * kBytesPerCall;
   return all.size > kMinEntries &&
-         (all.size * sizeof(Entry)) + calls + core->label_bytes_alive() > kMaxBytes;
+         (all.size * sizeof(Entry)) + calls + Label::bytes_alive() > kMaxBytes;
 }
 
 void drop_oldest(Table& all) {

@@ -1,14 +1,15 @@
 #pragma once
 
-#include <ATen/record_function.h>
-
 #include <cstdint>
 #include <vector>
 
-#include "autograd/call.h"
-#include "autograd/pool.h"
+#include "nvtx/api.h"
+#include "nvtx/call.h"
+#include "nvtx/pool.h"
 
 namespace torch_nvtx {
+
+class RangeStack;
 
 // The calls that one thread is inside, forward and backward. It keeps the thread's gradient ranges
 // and its entries in the call table in step with them.
@@ -17,17 +18,17 @@ namespace torch_nvtx {
 // thread works on adds a frame, whose base is the call that made the running node.
 class ThreadCalls {
  public:
-  static ThreadCalls& of_this_thread();
+  ThreadCalls(RangeStack& stack, const TorchNvtxAutograd& autograd);
 
-  void enter(const TorchNvtxLabel* label, std::uint64_t id, std::uint64_t serial);
+  void enter(const Label& label, std::uint64_t id, std::uint64_t serial);
   void leave(std::uint64_t serial);
 
   void push_frame();
   void pop_frame();
 
-  // Makes `owner` the base of the top frame, and opens exactly its and its ancestors' gradient
-  // ranges.
-  void run_for(CallPtr owner);
+  // Makes the call that made this node the base of the top frame, and opens exactly its and its
+  // ancestors' gradient ranges.
+  void run_node(std::uint64_t thread, std::uint64_t sequence);
 
  private:
   struct Forward {
@@ -47,11 +48,12 @@ class ThreadCalls {
   void note_innermost();
   void show_gradient(const CallPtr& call);
 
+  RangeStack* stack_;
+  std::uint64_t (*next_sequence_number_)();
+  std::uint64_t thread_;
   Pool::Claim pool_ = Pool::claim();
-  std::uint64_t thread_ = at::RecordFunction::currentThreadId();
   std::vector<Frame> frames_{1};
   std::vector<Gradient> gradients_;  // the one at index i has depth i
-  bool has_entered_ = false;
 };
 
 }  // namespace torch_nvtx
