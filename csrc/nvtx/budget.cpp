@@ -1,6 +1,7 @@
 #include "nvtx/budget.h"
 
 #include "nvtx/fork_safe_mutex.h"
+#include "nvtx/hot_path.h"
 #include "nvtx/sink.h"
 
 namespace torch_nvtx {
@@ -30,7 +31,7 @@ Amount Budget::stop() {
   return total;
 }
 
-void Budget::pass_limit() {
+TORCH_NVTX_SIDE_PATH void Budget::pass_limit() {
   std::unique_lock lock(fork_safe_mutex<Budget>());
   if (events_left_ > 0 && bytes_left_ > 0) {  // another thread was first
     return;

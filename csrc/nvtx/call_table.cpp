@@ -87,7 +87,7 @@ bool is_too_large(const Table& all) {
          (all.size * sizeof(Entry)) + calls + Label::bytes_alive() > kMaxBytes;
 }
 
-void drop_oldest(Table& all) {
+[[gnu::noinline]] void drop_oldest(Table& all) {
   Run& run = all.oldest_first.front();
   const auto history = all.threads.find(run.thread);
   history->second.entries.pop_front();
@@ -103,7 +103,8 @@ void drop_oldest(Table& all) {
 
 }  // namespace
 
-void note(std::uint64_t thread, std::uint64_t sequence, const CallPtr& call) {
+[[gnu::hot, gnu::noinline]] void note(std::uint64_t thread, std::uint64_t sequence,
+                                      const CallPtr& call) {
   const std::scoped_lock lock(fork_safe_mutex<Table, SpinLock>());
   Table& all = table();
   History* known = history_of(all, thread);

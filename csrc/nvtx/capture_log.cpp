@@ -111,7 +111,7 @@ void begin_capture_log(const CudaCalls& calls, void* stream) {
   is_logging_capture = true;
 }
 
-void log_push(const OpenRange& range) {
+[[gnu::noinline]] void log_push(const OpenRange& range) {
   const auto capture = is_logged(range) ? capture_of_this_thread() : std::nullopt;
   if (!capture) {
     return;
@@ -128,7 +128,7 @@ void log_push(const OpenRange& range) {
                         range.label ? "" : *range.text});
 }
 
-void log_pop(const OpenRange& range) {
+[[gnu::noinline]] void log_pop(const OpenRange& range) {
   const auto capture = is_logged(range) ? capture_of_this_thread() : std::nullopt;
   if (!capture) {
     return;

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "nvtx/fork_safe_mutex.h"
+#include "nvtx/hot_path.h"
 
 namespace torch_nvtx {
 namespace {
@@ -29,7 +30,7 @@ const auto own_domains = [] {  // NOLINT(bugprone-throwing-static-initialization
 
 }  // namespace
 
-Domain& Domain::named(const std::string& name) {
+[[gnu::noinline]] Domain& Domain::named(const std::string& name) {
   // Never freed: autograd's threads outlive static destructors.
   static auto& domains = *new std::unordered_map<std::string, Domain*>;
   const std::scoped_lock lock(fork_safe_mutex<Domain>());
@@ -45,7 +46,7 @@ Domain& Domain::of(wire::Meaning meaning) {
 }
 
 // One thread of each process creates it. A child takes over from a thread that it does not have.
-void Domain::create() {
+TORCH_NVTX_SIDE_PATH void Domain::create() {
   const pid_t process = getpid();
   if (creator_.exchange(process) != process && !is_created_.load(std::memory_order_acquire)) {
     handle_ = name_.empty() ? nullptr : nvtxDomainCreateA(name_.c_str());
@@ -107,7 +108,7 @@ void Domain::state_new_fact(const std::string& text) {
   }
 }
 
-std::uint32_t Domain::category(wire::Meaning meaning) {
+[[gnu::noinline]] std::uint32_t Domain::category(wire::Meaning meaning) {
   const std::uint32_t number = wire::category_of(meaning);
   const std::uint64_t bit = std::uint64_t{1} << static_cast<unsigned>(meaning);
   if (number != 0 && (named_meanings_.load(std::memory_order_relaxed) & bit) == 0 &&

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "nvtx/fork_safe_mutex.h"
+#include "nvtx/hot_path.h"
 
 namespace torch_nvtx {
 namespace {
@@ -51,7 +52,7 @@ Label::Label(Style style, bool is_layer) : is_layer_(is_layer), style_(std::move
   label_bytes.fetch_add(bytes(), std::memory_order_relaxed);
 }
 
-Label::~Label() { label_bytes.fetch_sub(bytes(), std::memory_order_relaxed); }
+TORCH_NVTX_SIDE_PATH Label::~Label() { label_bytes.fetch_sub(bytes(), std::memory_order_relaxed); }
 
 std::size_t Label::bytes() const { return is_layer_ ? 0 : sizeof(Label) + style_.message.size(); }
 
@@ -100,7 +101,7 @@ std::uint32_t Label::category(Phase phase) const {
   return domain(phase).category(meaning(phase));
 }
 
-void Label::prepare(Phase phase) const {
+TORCH_NVTX_SIDE_PATH void Label::prepare(Phase phase) const {
   nvtxEventAttributes_t attributes = text_attributes(message(phase));
   // nsys opens its window at a registered message in our domain, whoever has sent it.
   const bool opens_window = style_.meaning == wire::Meaning::kWindow;

@@ -7,12 +7,14 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "nvtx/hot_path.h"
 #include "nvtx/range_stack.h"
 
 namespace torch_nvtx {
 namespace {
 
-nvtxEventAttributes_t attributes_of(wire::Meaning meaning, const std::string& text) {
+[[gnu::noinline]] nvtxEventAttributes_t attributes_of(wire::Meaning meaning,
+                                                      const std::string& text) {
   auto attributes = text_attributes(text);
   attributes.category = Domain::of(meaning).category(meaning);
   return attributes;
@@ -20,7 +22,7 @@ nvtxEventAttributes_t attributes_of(wire::Meaning meaning, const std::string& te
 
 class NvtxSink final : public Sink {
  public:
-  void push(const OpenRange& range) override {
+  TORCH_NVTX_HOT_PATH void push(const OpenRange& range) override {
     const auto domain = range.domain->handle();
     if (!domain) {
       return;
@@ -42,7 +44,7 @@ class NvtxSink final : public Sink {
     }
   }
 
-  void pop(const OpenRange& range) override {
+  TORCH_NVTX_HOT_PATH void pop(const OpenRange& range) override {
     if (const auto domain = range.domain->handle()) {
       nvtxDomainRangePop(*domain);
     }

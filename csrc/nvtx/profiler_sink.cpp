@@ -5,6 +5,7 @@
 #include <string>
 #include <thread>
 
+#include "nvtx/hot_path.h"
 #include "nvtx/range_stack.h"
 #include "wire/annotation.h"
 
@@ -80,7 +81,7 @@ void instant(Type type, const Label& label, Phase phase, Number payload) {
 
 class ProfilerSink final : public Sink {
  public:
-  void push(const OpenRange& range) override {
+  TORCH_NVTX_HOT_PATH void push(const OpenRange& range) override {
     if (current_run.load(std::memory_order_relaxed) == 0) {  // as in a capture outside a window
       range.in_sink = {};
       return;
@@ -95,7 +96,7 @@ class ProfilerSink final : public Sink {
     }
   }
 
-  void pop(const OpenRange& range) override { end_annotation(range.in_sink); }
+  TORCH_NVTX_HOT_PATH void pop(const OpenRange& range) override { end_annotation(range.in_sink); }
 
   std::uint64_t start(const Label& label) override {
     const std::uint64_t id = ++last_started_;

@@ -10,6 +10,7 @@
 #include "nvtx/budget.h"
 #include "nvtx/capture_log.h"
 #include "nvtx/fork_safe_mutex.h"
+#include "nvtx/hot_path.h"
 
 namespace torch_nvtx {
 namespace {
@@ -75,7 +76,7 @@ void RangeStack::forget_threads_of_parent() {
   own.process_ = getpid();
 }
 
-ThreadCalls& RangeStack::meet(const TorchNvtxAutograd& autograd) {
+TORCH_NVTX_SIDE_PATH ThreadCalls& RangeStack::meet(const TorchNvtxAutograd& autograd) {
   const TorchNvtxThread known = autograd.thread();
   {
     const std::scoped_lock lock(fork_safe_mutex<RangeStack>());
@@ -85,7 +86,7 @@ ThreadCalls& RangeStack::meet(const TorchNvtxAutograd& autograd) {
   return calls_.emplace(*this, autograd);
 }
 
-RangeStack::RangeStack() : thread_(next_thread()), process_(getpid()) {
+TORCH_NVTX_SIDE_PATH RangeStack::RangeStack() : thread_(next_thread()), process_(getpid()) {
   const std::scoped_lock lock(fork_safe_mutex<RangeStack>());
   directory().emplace(thread_, this);
 }
@@ -96,7 +97,7 @@ RangeStack::~RangeStack() {
   directory().erase(thread_);
 }
 
-RangeStack& RangeStack::of_this_thread() {
+[[gnu::hot]] RangeStack& RangeStack::of_this_thread() {
   auto& stack = per_thread<RangeStack>();
   if (stack.has_requests_.load(std::memory_order_relaxed)) {
     stack.close_requested();
@@ -148,22 +149,26 @@ const OpenRange* RangeStack::find(Token token) const {
 }
 
 bool RangeStack::close(Token token) {
-  if (owns(token)) {
-    return close_here(token.serial);
+  if (!owns(token)) {
+    ask_owner_to_close(token);
+    return true;
   }
+  if (ranges_.empty() || ranges_.back().serial != token.serial) {
+    return close_anywhere(token.serial);
+  }
+  close_top();
+  return true;
+}
+
+TORCH_NVTX_SIDE_PATH void RangeStack::ask_owner_to_close(Token token) {
   const std::scoped_lock lock(fork_safe_mutex<RangeStack>());
   if (const auto owner = directory().find(token.thread); owner != directory().end()) {
     owner->second->requests_.push_back(token.serial);
     owner->second->has_requests_ = true;
   }
-  return true;
 }
 
-bool RangeStack::close_here(std::uint64_t serial) {
-  if (!ranges_.empty() && ranges_.back().serial == serial) {
-    close_top();
-    return true;
-  }
+TORCH_NVTX_SIDE_PATH bool RangeStack::close_anywhere(std::uint64_t serial) {
   const auto found = find_serial(ranges_, serial);
   if (found == ranges_.rend()) {
     return false;
@@ -188,7 +193,7 @@ bool RangeStack::close_here(std::uint64_t serial) {
   return true;
 }
 
-void RangeStack::close_requested() {
+TORCH_NVTX_SIDE_PATH void RangeStack::close_requested() {
   std::vector<std::uint64_t> serials;
   {
     const std::scoped_lock lock(fork_safe_mutex<RangeStack>());
@@ -196,7 +201,7 @@ void RangeStack::close_requested() {
     has_requests_ = false;
   }
   for (const auto serial : serials) {
-    close_here(serial);
+    close({thread_, serial});
   }
 }
 

@@ -100,7 +100,8 @@ class RangeStack {
   void note_depth() { is_in_range_.store(!ranges_.empty(), std::memory_order_relaxed); }
   ThreadCalls& meet(const TorchNvtxAutograd& autograd);
   void close_top();
-  bool close_here(std::uint64_t serial);
+  bool close_anywhere(std::uint64_t serial);
+  static void ask_owner_to_close(Token token);
   void close_requested();
 
   std::uint64_t thread_;

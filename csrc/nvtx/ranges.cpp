@@ -7,6 +7,7 @@
 
 #include "nvtx/budget.h"
 #include "nvtx/fork_safe_mutex.h"
+#include "nvtx/hot_path.h"
 #include "nvtx/profiler_sink.h"
 
 namespace torch_nvtx {
@@ -28,6 +29,10 @@ ThreadCalls& calls_of_this_thread() { return RangeStack::of_this_thread().calls(
 std::uint64_t next_id() {
   static std::atomic<std::uint64_t> last{0};
   return last.fetch_add(1, std::memory_order_relaxed) + 1;
+}
+
+TORCH_NVTX_HOT_PATH void begin_node(std::uint64_t thread, std::uint64_t sequence) {
+  calls_of_this_thread().run_node(thread, sequence);
 }
 
 bool is_in_recompute(const RangeStack& stack) {
@@ -59,6 +64,18 @@ bool close_if(RangeStack& stack, Predicate predicate) {
   return stack.ranges().size() != before;
 }
 
+TORCH_NVTX_SIDE_PATH void close_what_an_error_skipped(RangeStack& stack, Token token) {
+  if (const OpenRange* range = stack.find(token)) {
+    // A pushed range may yet be popped by a handler further out. In a recompute it never is:
+    // checkpointing stops early by raising, and catches that itself.
+    const bool recompute = range->phase == Phase::kRecompute;
+    close_if(stack, [&](const OpenRange& inner) {
+      return inner.serial > token.serial &&
+             (inner.kind == Kind::kMarker || (recompute && inner.kind == Kind::kPushed));
+    });
+  }
+}
+
 // Leaves out the ranges that exist only under a profiler.
 int depth_of(const OpenRange& range, const RangeStack& stack) {
   const auto counts = [&range](const OpenRange& other) {
@@ -82,7 +99,8 @@ std::unordered_map<std::uint64_t, Started>& started() {
 
 }  // namespace
 
-Entered enter(RangeStack& stack, const Label& label, Kind kind, std::uint64_t id) {
+TORCH_NVTX_HOT_PATH Entered enter(RangeStack& stack, const Label& label, Kind kind,
+                                  std::uint64_t id) {
   const TorchNvtxAutograd* autograd = followed_autograd();
   const bool recompute = is_recompute(activity_of(autograd), label, stack);
   const Phase phase = recompute ? Phase::kRecompute : Phase::kForward;
@@ -98,15 +116,9 @@ Entered enter(RangeStack& stack, const Label& label, Kind kind, std::uint64_t id
   return {token, id, phase};
 }
 
-bool leave(RangeStack& stack, Token token, bool failed) {
-  if (const OpenRange* range = failed ? stack.find(token) : nullptr) {
-    // A pushed range may yet be popped by a handler further out. In a recompute it never is:
-    // checkpointing stops early by raising, and catches that itself.
-    const bool recompute = range->phase == Phase::kRecompute;
-    close_if(stack, [&](const OpenRange& inner) {
-      return inner.serial > token.serial &&
-             (inner.kind == Kind::kMarker || (recompute && inner.kind == Kind::kPushed));
-    });
+TORCH_NVTX_HOT_PATH bool leave(RangeStack& stack, Token token, bool failed) {
+  if (failed) {
+    close_what_an_error_skipped(stack, token);
   }
   return stack.close(token);
 }
@@ -152,7 +164,7 @@ bool end(std::uint64_t id) {
   return !entry.empty();
 }
 
-void emit_mark(const Label& label, Phase phase) {
+[[gnu::noinline]] void emit_mark(const Label& label, Phase phase) {
   if (Sink* sink = current_sink) {
     sink->mark(label, phase);
     budget.charge(label.style().message.size());
@@ -194,9 +206,7 @@ const TorchNvtxApi& api() {
       },
       [] { calls_of_this_thread().push_frame(); },
       [] { calls_of_this_thread().pop_frame(); },
-      [](std::uint64_t thread, std::uint64_t sequence) {
-        calls_of_this_thread().run_node(thread, sequence);
-      },
+      begin_node,
       [](wire::Meaning meaning, const char* text, std::size_t size) {
         return RangeStack::of_this_thread().open_text(meaning, {text, size});
       },

@@ -6,13 +6,14 @@
 #include <utility>
 
 #include "nvtx/call_table.h"
+#include "nvtx/hot_path.h"
 #include "nvtx/range_stack.h"
 
 namespace torch_nvtx {
 namespace {
 
 // Not one of torch's warnings: under `python -W error`, that would fail the backward pass.
-void say_once_that_calls_were_dropped() {
+TORCH_NVTX_SIDE_PATH void say_once_that_calls_were_dropped() {
   static std::atomic<bool> is_said{false};
   if (!is_said.exchange(true)) {
     static_cast<void>(
@@ -49,8 +50,12 @@ void ThreadCalls::leave(std::uint64_t serial) {
   if (auto& calls = frames_.back().calls; !calls.empty() && calls.back().serial == serial) {
     calls.pop_back();
     note_innermost();
-    return;
+  } else {
+    leave_out_of_turn(serial);
   }
+}
+
+TORCH_NVTX_SIDE_PATH void ThreadCalls::leave_out_of_turn(std::uint64_t serial) {
   for (auto frame = frames_.rbegin(); frame != frames_.rend(); ++frame) {
     auto& calls = frame->calls;
     const auto found = std::find_if(calls.rbegin(), calls.rend(), [serial](const Forward& open) {

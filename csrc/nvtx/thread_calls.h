@@ -46,6 +46,7 @@ class ThreadCalls {
 
   [[nodiscard]] const CallPtr& innermost() const;
   void note_innermost();
+  void leave_out_of_turn(std::uint64_t serial);
   void show_gradient(const CallPtr& call);
 
   RangeStack* stack_;

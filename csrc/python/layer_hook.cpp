@@ -18,6 +18,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "nvtx/hot_path.h"
 #include "nvtx/ranges.h"
 #include "python/c_api.h"
 #include "python/listeners.h"
@@ -48,9 +49,9 @@ struct State {
   std::unordered_map<const PyObject*, const Layer*> by_hooks;
   Layer* last_found = nullptr;
   std::uint64_t forgotten = 0;  // how many layers have left the table
-  bool is_stale = false;     // a model has changed, and Python must bring the table up to date
-  bool is_adopting = false;  // Python wants to hear of every module that is not in the table
-  bool is_paused = false;    // layers get no ranges, and only the watcher hears of calls
+  bool is_stale = false;        // a model has changed, and Python must bring the table up to date
+  bool is_adopting = false;     // Python wants to hear of every module that is not in the table
+  bool is_paused = false;       // layers get no ranges, and only the watcher hears of calls
   py::object resolve = py::none();
   py::object set_eval_frame;
   py::object module_call_code;  // of nn.Module.__call__
@@ -107,7 +108,7 @@ const Layer* find_in_table(PyObject* module) {
 }
 
 // The result holds until Python code runs.
-const Layer* find(PyObject* module) {
+[[gnu::hot]] const Layer* find(PyObject* module) {
   if (const Layer* layer = find_in_table(module)) {
     return layer;
   }
@@ -120,7 +121,7 @@ const Layer* find(PyObject* module) {
   return nullptr;
 }
 
-void ask_python(const py::handle module) {
+TORCH_NVTX_SIDE_PATH void ask_python(const py::handle module) {
   State& all = state();
   all.is_stale = false;
   // Inside torch.compile, Dynamo would try to compile the naming code.
@@ -135,7 +136,7 @@ void ask_python(const py::handle module) {
 }
 
 // Python is not told of a module that is found here, since it would take a replica for a new model.
-const Layer* find_or_resolve(PyObject* module) {
+[[gnu::hot]] const Layer* find_or_resolve(PyObject* module) {
   const State& all = state();
   if (all.is_stale && !all.resolve.is_none()) {
     ask_python(py::none());
@@ -200,7 +201,7 @@ std::optional<Token> enter_layer(RangeStack& stack, const Layer& layer, Function
 }
 
 // What nn.Module.__call__ would have run. `args` starts with the module.
-PyObject* call_plain(PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+[[gnu::hot]] PyObject* call_plain(PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   PyObject* compiled = own_attribute(args[0], state().slot_name);
   if (compiled == nullptr || compiled == Py_None) {
     return PyObject_VectorcallMethod(state().call_impl_name.ptr(), args, count, keywords);
@@ -209,7 +210,7 @@ PyObject* call_plain(PyObject* const* args, Py_ssize_t count, PyObject* keywords
   return PyObject_Vectorcall(kept.ptr(), args + 1, count - 1, keywords);
 }
 
-PyObject* call_in_range(PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+[[gnu::hot]] PyObject* call_in_range(PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   const Layer* layer = state().is_paused ? nullptr : find_or_resolve(args[0]);
   if (layer == nullptr) {
     return call_plain(args, count, keywords);
@@ -239,8 +240,8 @@ PyObject* outermost_watcher(PyObject* /*module*/, PyObject* const* /*args*/, Py_
 }
 
 // The watcher hears of a thread's outermost module calls: before, and after one that returns.
-PyObject* call_layer(PyObject* /*self*/, PyObject* const* args, std::size_t flags,
-                     PyObject* keywords) {
+[[gnu::hot]] PyObject* call_layer(PyObject* /*self*/, PyObject* const* args, std::size_t flags,
+                                  PyObject* keywords) {
   const auto call = [&] { return call_in_range(args, PyVectorcall_NARGS(flags), keywords); };
   if (state().watcher.is_none() || is_inside) {
     return translate_errors(call);
@@ -307,7 +308,7 @@ bool is_asked_by_module_call() {
   return false;
 }
 
-PyObject* get_slot(PyObject* /*self*/, PyObject* module, PyObject* /*type*/) {
+[[gnu::hot]] PyObject* get_slot(PyObject* /*self*/, PyObject* module, PyObject* /*type*/) {
   // On the class it reads as it did before, so that TorchScript finds no property to compile.
   if (module == nullptr || module == Py_None) {
     Py_RETURN_NONE;
