@@ -31,7 +31,7 @@ def make_step(is_compiled: bool = False) -> Callable[[], None]:
 
 def median_time(step: Callable[[], None]) -> float:
     times = []
-    for _ in range(20):
+    for _ in range(10):
         began = time.perf_counter()
         step()
         times.append(time.perf_counter() - began)
@@ -42,10 +42,11 @@ def under_the_command(mode: str) -> None:
     """Stopping the session undoes every patch, which gives the plain step in the same process."""
     step, sink, ratios = make_step(mode == "compiled"), session.sink, []
     step()
-    for _ in range(60):
+    for _ in range(250 if mode == "compiled" else 80):
         median_time(step)  # for the detector to learn the loop
         paused = median_time(step)
         session.stop()
+        step()  # with no session, the model is compiled once more, as plain code
         plain = median_time(step)
         session.start(sink)
         ratios.append((paused / plain - 1, plain))
@@ -73,7 +74,7 @@ def inside_a_block() -> None:
         "torch.profiler, with_stack": lambda: torch.profiler.profile(with_stack=True),
     }
     variants = {name: Variant(lambda: median_time(step), scope) for name, scope in scopes.items()}
-    times = rounds(variants, 12)
+    times = rounds(variants, 40)
     for name in list(scopes)[1:]:
         print(f"Inside {name:<27} {added(times[name], times['plain']):+.0%}")
 

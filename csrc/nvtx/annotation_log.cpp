@@ -9,27 +9,14 @@
 
 #include "nvtx/fork_safe_mutex.h"
 #include "nvtx/range_stack.h"
+#include "wire/annotation.h"
 
 namespace torch_nvtx {
 namespace {
 
-std::size_t room_for(std::size_t name_size) {
+std::size_t room_for(std::size_t message_size) {
   constexpr std::size_t kAlignment = alignof(AnnotationLog::Entry);
-  return sizeof(AnnotationLog::Entry) + ((name_size + kAlignment - 1) / kAlignment * kAlignment);
-}
-
-std::int32_t& known_thread() {
-  thread_local std::int32_t thread = 0;
-  return thread;
-}
-
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a C function
-[[maybe_unused]] const int forgets_thread_in_child =
-    pthread_atfork(nullptr, nullptr, [] { known_thread() = 0; });
-
-std::int32_t this_thread() {
-  std::int32_t& thread = known_thread();
-  return thread != 0 ? thread : thread = this_thread_id().number;
+  return sizeof(AnnotationLog::Entry) + ((message_size + kAlignment - 1) / kAlignment * kAlignment);
 }
 
 void append_microseconds(std::string& text, std::int64_t nanoseconds) {
@@ -62,25 +49,32 @@ void* AnnotationLog::take(std::size_t bytes) {
   return block.memory + block.used - bytes;
 }
 
-AnnotationLog::Entry* AnnotationLog::begin(std::string_view name, std::int64_t number) {
-  void* memory = take(room_for(name.size()));
+AnnotationLog::Entry* AnnotationLog::begin(const char* domain, std::string_view message,
+                                           std::int64_t number) {
+  void* memory = take(room_for(message.size()));
   if (memory == nullptr) {
     return nullptr;
   }
-  name.copy(static_cast<char*>(memory) + sizeof(Entry), name.size());
-  return new (memory)
-      Entry{cycles(), 0, number, this_thread(), static_cast<std::uint32_t>(name.size())};
+  message.copy(static_cast<char*>(memory) + sizeof(Entry), message.size());
+  return new (memory) Entry{cycles(),
+                            0,
+                            number,
+                            domain,
+                            this_thread_id().number,
+                            static_cast<std::uint32_t>(message.size())};
 }
 
 bool AnnotationLog::write(std::FILE* file, std::int64_t base) const {
   const std::string place = R"(","pid":)" + std::to_string(getpid()) + R"(,"tid":)";
   std::string line;
+  std::string name;
   for (const Block& block : blocks_) {
     for (const char* next = block.memory; next < block.memory + block.used;) {
       const Entry& entry = *reinterpret_cast<const Entry*>(next);
       const std::int64_t start = to_unix_time(entry.start, started_, stopped_);
       line.assign(",\n").append(R"({"ph":"X","cat":"user_annotation","name":")");
-      line.append(next + sizeof(Entry), entry.name_size).append(place);
+      wire::annotation::write_name(name, entry.domain, {next + sizeof(Entry), entry.message_size});
+      line.append(name).append(place);
       line.append(std::to_string(entry.thread)).append(R"(,"ts":)");
       append_microseconds(line, start - base);
       append_microseconds(
@@ -91,7 +85,7 @@ bool AnnotationLog::write(std::FILE* file, std::int64_t base) const {
       if (std::fwrite(line.data(), 1, line.size(), file) != line.size()) {
         return false;
       }
-      next += room_for(entry.name_size);
+      next += room_for(entry.message_size);
     }
   }
   return true;

@@ -19,13 +19,14 @@ class AnnotationLog {
  public:
   static constexpr std::int64_t kNoNumber = -1;
 
-  // Its name follows it.
+  // Its message follows it.
   struct Entry {
     std::int64_t start;  // in cycles
     std::int64_t end;    // 0 while it is open
     std::int64_t number;
+    const char* domain;
     std::int32_t thread;
-    std::uint32_t name_size;
+    std::uint32_t message_size;
   };
 
   AnnotationLog() = default;
@@ -35,8 +36,8 @@ class AnnotationLog {
   AnnotationLog& operator=(const AnnotationLog&) = delete;
   AnnotationLog& operator=(AnnotationLog&&) = delete;
 
-  // Any thread may call these. Null if there is no memory. The name must need no escaping.
-  Entry* begin(std::string_view name, std::int64_t number);
+  // Any thread may call these. Null if there is no memory. The domain's name is not copied.
+  Entry* begin(const char* domain, std::string_view message, std::int64_t number);
   static void end(Entry& entry) { entry.end = cycles(); }
 
   [[nodiscard]] bool is_empty() const { return blocks_.empty(); }

@@ -137,7 +137,11 @@ Owner find(std::uint64_t thread, std::uint64_t sequence) {
     return {nullptr, sequence >= history->first_sequence};
   }
   history->last_found = index_of(*history, sequence);
-  return {history->entries[history->last_found].call, false};
+  const auto found = history->entries.begin() + static_cast<std::ptrdiff_t>(history->last_found);
+  if (history->last_found > 0 && found[-1].call) {
+    found[-1].call->label->prefetch();  // backward gets there next
+  }
+  return {found->call, false};
 }
 
 void clear() {

@@ -75,6 +75,14 @@ class Label {
     return attributes_[index];
   }
 
+  // For one that is about to be used, while torch's work can still hide the wait for memory.
+  void prefetch() const {
+    constexpr std::size_t kCacheLine = 64;
+    for (std::size_t at = 0; at < sizeof(Label); at += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const char*>(this) + at);
+    }
+  }
+
   // The memory of all labels that can be freed.
   static std::size_t bytes_alive();
 

@@ -47,6 +47,7 @@ class Pool {
     }
     Slot* slot = ready_;
     ready_ = slot->next;
+    __builtin_prefetch(ready_, 1);
     return slot;
   }
 

@@ -44,24 +44,31 @@ struct Writing {
   Writing& operator=(Writing&&) = delete;
 };
 
-TorchNvtxAnnotation begin_numbered(std::string_view domain, std::string_view message,
+[[gnu::noinline]] void* begin_in_programs_profiler(const char* domain, std::string_view message,
+                                                   std::int64_t number) {
+  std::string& name = per_thread<std::string>();
+  wire::annotation::write_name(name, domain, message);
+  return programs_profiler->begin(name.c_str(), number);
+}
+
+// The domain's name must never be freed.
+TorchNvtxAnnotation begin_numbered(const char* domain, std::string_view message,
                                    std::int64_t number) {
   const Writing writing;
   const std::uint64_t run = current_run;
   if (run == 0) {
     return {};
   }
-  std::string& name = per_thread<std::string>();
-  wire::annotation::write_name(name, domain, message);
-  return {programs_profiler != nullptr ? programs_profiler->begin(name.c_str(), number)
-                                       : current_log()->begin(name, number),
+  return {programs_profiler != nullptr ? begin_in_programs_profiler(domain, message, number)
+                                       : current_log()->begin(domain, message, number),
           run};
 }
 
-TorchNvtxAnnotation begin(Type type, Meaning meaning, const std::string& domain,
+TorchNvtxAnnotation begin(Type type, Meaning meaning, const Domain& domain,
                           const std::string& message, Number payload) {
-  return begin_numbered(domain, message,
-                        wire::annotation::number(type, meaning, !domain.empty(), payload));
+  const std::string& name = domain.name();
+  return begin_numbered(name.c_str(), message,
+                        wire::annotation::number(type, meaning, !name.empty(), payload));
 }
 
 void start_run() {
@@ -75,8 +82,8 @@ Number payload_of(const Label& label) {
 }
 
 void instant(Type type, const Label& label, Phase phase, Number payload) {
-  end_annotation(begin(type, label.style().meaning, label.domain(phase).name(),
-                       label.message(phase), payload));
+  end_annotation(
+      begin(type, label.style().meaning, label.domain(phase), label.message(phase), payload));
 }
 
 class ProfilerSink final : public Sink {
@@ -86,7 +93,7 @@ class ProfilerSink final : public Sink {
       range.in_sink = {};
       return;
     }
-    const std::string& domain = range.domain->name();
+    const Domain& domain = *range.domain;
     if (const Label* label = range.label.get()) {
       range.in_sink =
           begin(Type::kRange, label->meaning(range.phase), domain, label->message(range.phase),
@@ -113,11 +120,12 @@ class ProfilerSink final : public Sink {
   }
 
   void mark_text(Meaning meaning, const std::string& text) override {
-    end_annotation(begin(Type::kMark, meaning, Domain::of(meaning).name(), text, {}));
+    end_annotation(begin(Type::kMark, meaning, Domain::of(meaning), text, {}));
   }
 
   void state_fact(const std::string& text) override {
-    end_annotation(begin(Type::kFact, Meaning::kProgram, wire::kLoopDomain, text, {}));
+    end_annotation(
+        begin(Type::kFact, Meaning::kProgram, Domain::named(wire::kLoopDomain), text, {}));
   }
 
   void state_new_fact(const std::string& text) override { state_fact(text); }

@@ -26,6 +26,12 @@ std::uint64_t next_thread() {
   return ++last;
 }
 
+thread_local std::int32_t known_thread_number = 0;
+
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a C function
+[[maybe_unused]] const int forgets_number_in_child =
+    pthread_atfork(nullptr, nullptr, [] { known_thread_number = 0; });
+
 void push(const OpenRange& range) {
   if (range.sink != nullptr) {
     range.sink->push(range);
@@ -54,7 +60,11 @@ auto find_serial(Ranges& ranges, std::uint64_t serial) {
 }  // namespace
 
 ThreadId this_thread_id() {
-  return {pthread_self(), static_cast<std::int32_t>(syscall(SYS_gettid))};
+  std::int32_t& number = known_thread_number;
+  if (number == 0) {
+    number = static_cast<std::int32_t>(syscall(SYS_gettid));
+  }
+  return {pthread_self(), number};
 }
 
 std::vector<ThreadId> RangeStack::threads_in_ranges() {

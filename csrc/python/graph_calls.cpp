@@ -47,15 +47,16 @@ GraphCall make_call(const py::tuple& parents, const py::tuple& items, int shared
   return call;
 }
 
-// The GIL guards it.
+// The GIL guards these.
 bool counts_operators = false;
+int cursors_of_all_threads = 0;  // quicker to ask than a thread's own
 
 // at(site, *fused), once per kernel.
 PyObject* at_site(PyObject* /*self*/, PyObject* const* args, Py_ssize_t count) {
-  thread_local std::vector<int> fused;
-  if (cursors().empty() || count == 0) {
+  if (cursors_of_all_threads == 0 || cursors().empty() || count == 0) {
     Py_RETURN_NONE;
   }
+  thread_local std::vector<int> fused;
   const auto number = [](PyObject* value) { return static_cast<int>(PyLong_AsLong(value)); };
   return translate_errors([&]() -> PyObject* {
     fused.resize(static_cast<std::size_t>(count - 1));
@@ -83,11 +84,13 @@ void bind_graph_calls(py::module_& core) {
            })
       .def("begin", [](const GraphCall& call, bool is_backward) {
         cursors().emplace_back(call.sites, call.shared, is_backward);
+        ++cursors_of_all_threads;
       });
   core.def("end_graph_call", [](bool failed) {
     if (!cursors().empty()) {
       cursors().back().finish(failed);
       cursors().pop_back();
+      --cursors_of_all_threads;
     }
   });
   core.def("count_operators", [](bool is_wanted) { counts_operators = is_wanted; });

@@ -103,7 +103,10 @@ const Layer* find_in_table(PyObject* module) {
       last->forgotten_by_then = all.forgotten;
     }
   }
-  __builtin_prefetch(layer->next);
+  if (const Layer* next = expected_after(layer); next != nullptr && next->label != nullptr) {
+    next->label->prefetch();
+    __builtin_prefetch(next->next);
+  }
   return all.last_found = layer;
 }
 

@@ -13,6 +13,7 @@ from .._layers import call_hook, modules
 from .._layers.captures import captures
 from .._session.frames import Variables
 from .._session.guard import guarded
+from .._session.patches import AnyFunction
 from .._session.session import session
 from .._session.tracing import never_compiled_alone
 from .._wire import scopes
@@ -67,6 +68,8 @@ class Graph:
             # A graph's modules are never called, so the watcher hears of the first from here.
             watcher = call_hook.outermost_watcher()
             is_wanted = session.is_recording or watcher is not None
+            if not (is_wanted or captures.has_seen_any):
+                return self._compiled(*args, **kwargs)
             prepared = self._prepare(sys._getframe(1)) if is_wanted else None
             if prepared is None:
                 return run_paused(args, kwargs)
@@ -165,19 +168,26 @@ def _hand_to_backward(call: _core.GraphCall, outputs: Any, first_node: int) -> N
             waiting += [following for following, _ in node.next_functions]
 
 
-def run_generated(function: Callable[[], Any], is_backward: bool) -> Any:
-    """Run Inductor's generated code, which moves from site to site."""
-    node: Any = torch._C._current_autograd_node() if is_backward else None
-    call = None if node is None else node.metadata.get(_KEY)
-    if is_backward:
-        (call or _NO_SITES).begin(True)
-    try:
-        return function()
-    finally:
+def in_sites(original: AnyFunction) -> AnyFunction:
+    """Wrap the call of Inductor's generated code, which moves from site to site."""
+
+    def run_generated(graph: object, *args: Any, **kwargs: Any) -> Any:
+        if not (session.is_recording or captures.has_seen_any):
+            return original(graph, *args, **kwargs)
+        is_backward = bool(getattr(graph, "fx_kwargs", {}).get("is_backward"))
+        node: Any = torch._C._current_autograd_node() if is_backward else None
+        call = None if node is None else node.metadata.get(_KEY)
         if is_backward:
-            _core.end_graph_call(False)
-        else:
-            _core.leave_sites()
+            (call or _NO_SITES).begin(True)
+        try:
+            return original(graph, *args, **kwargs)
+        finally:
+            if is_backward:
+                _core.end_graph_call(False)
+            else:
+                _core.leave_sites()
+
+    return run_generated
 
 
 _NO_SITES = _core.GraphCall((), (), 0)

@@ -229,11 +229,6 @@ def _post_compile(original: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
     return original(graph, *args, **kwargs)
 
 
-def _call(original: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
-    is_backward = bool(getattr(graph, "fx_kwargs", {}).get("is_backward"))
-    return graphs.run_generated(functools.partial(original, graph, *args, **kwargs), is_backward)
-
-
 def _record_graph(original: Any, *args: Any, **kwargs: Any) -> Any:
     compiler.compilations += 1  # a step that records a CUDA graph is no more typical
     return original(*args, **kwargs)
@@ -252,7 +247,6 @@ _PATCHES = (
     ("pattern_matcher", "ReplacementPatternEntry", "apply", _apply_pattern),
     ("codecache", "FxGraphHashDetails", "__init__", _hash_details),
     ("output_code", "CompiledFxGraph", "post_compile", _post_compile),
-    ("output_code", "CompiledFxGraph", "__call__", _call),
     ("cudagraph_trees", "CUDAGraphTreeManager", "record_function", _record_graph),
     ("cudagraph_trees", "CUDAGraphNode", "run_graph", _replay_graph),
 )
@@ -262,6 +256,13 @@ def _patch(patches: Patches, module: str, owner: str, name: str, wrapper: Any) -
     wrap(patches, getattr(sys.modules[module], owner, None), name, wrapper)
 
 
+def _patch_calls(patches: Patches) -> None:
+    """Without the frame that `wrap` adds, since every step runs this one."""
+    with tolerant():
+        owner = sys.modules["torch._inductor.output_code"].CompiledFxGraph
+        patches.wrap(owner, "__call__", graphs.in_sites)
+
+
 def install(patches: Patches) -> None:
     """Each patch waits for its module, since importing them all takes seconds."""
     for module, owner, attribute, wrapper in _PATCHES:
@@ -269,3 +270,4 @@ def install(patches: Patches) -> None:
         patches.when_imported(
             name, functools.partial(_patch, patches, name, owner, attribute, wrapper)
         )
+    patches.when_imported("torch._inductor.output_code", lambda: _patch_calls(patches))

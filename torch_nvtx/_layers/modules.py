@@ -174,7 +174,8 @@ def wrapped_key(module: nn.Module) -> str | None:
     """If this is one of torch's wrappers, the key of the child that it stands for."""
     table = _table(module, "_modules")
     for home, name, key in _WRAPPERS:
-        if is_module(dict.get(table, key)) and _derives_from(type(module), home, name):
+        held = dict.get(table, key)
+        if held is not None and is_module(held) and _derives_from(type(module), home, name):
             return key
     return None
 

@@ -80,6 +80,8 @@ class _Registry:
         with self._lock:
             layer = None if self._names is None else self._names.layer_of(module)
             trees = [(tree.name, tree.root()) for tree in layer.trees] if layer is not None else []
+        if trees and trees[0][0] is not None and trees[0][1] is module:  # the usual case
+            return trees[0][0], True
         inner = modules.unwrapped(module)
         for name, root in trees:
             if name is not None and root is not None and modules.unwrapped(root) is inner:

@@ -28,6 +28,7 @@ class Session:
         self.has_operator_ranges = False  # on all threads
         # What costs time at every layer or operator. It is undone while the session is paused.
         self._costly: Patches | None = None
+        self.is_recording = False  # whether that is installed
         self._costly_installers: list[Installer] = []
         self._is_paused = self._is_capturing = False
         self._before_start: list[Callable[[], None]] = []
@@ -35,10 +36,6 @@ class Session:
     @property
     def is_running(self) -> bool:
         return self._patches is not None
-
-    @property
-    def is_recording(self) -> bool:
-        return self._costly is not None
 
     def add(self, install: Installer, needs_sink: bool = True) -> None:
         """Run `install` whenever the session starts, and now if it has started."""
@@ -106,6 +103,7 @@ class Session:
 
     def _undo_costly(self) -> None:
         costly, self._costly = self._costly, None
+        self.is_recording = False
         _core.pause_layers(True)
         if costly is not None:
             costly.undo()
@@ -113,6 +111,7 @@ class Session:
     def _install_costly(self) -> None:
         if self._costly is None and self.sink is not None:
             self._costly = costly = Patches()
+            self.is_recording = True
             for install in self._costly_installers:
                 with attempt():
                     install(costly)

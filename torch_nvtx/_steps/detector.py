@@ -6,8 +6,9 @@ loses nothing. So the detector closes the range after the work that ended a step
 opens the next. If more of the same step follows, it marks the new range as joining the old one.
 """
 
-from collections import Counter, deque
-from collections.abc import Hashable
+import functools
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from .._wire import verdicts
@@ -24,6 +25,9 @@ _MOST_FROZEN_CALLS = 16  # the same for a model that is never trained, such as a
 # An optimizer may step once for each group, or a few times, on the gradients of one backward pass.
 _MOST_REPEATS = 8
 _MOST_BATCHES = 4096  # of the first step, while it is not known to be one
+
+# A Counter takes several calls of Python to make, and each step makes three.
+_counts: Callable[[], dict[Hashable, int]] = functools.partial(defaultdict, int)
 
 
 @dataclass
@@ -53,9 +57,9 @@ class _Step:
     kind: str
     first: Call | None = None
     layers: set[Hashable] = field(default_factory=set)
-    optimizers: Counter[Hashable] = field(default_factory=Counter)  # how often each has stepped
-    groups: Counter[Hashable] = field(default_factory=Counter)  # the same, with each first group
-    helper_calls: Counter[str] = field(default_factory=Counter)
+    optimizers: dict[Hashable, int] = field(default_factory=_counts)  # how often each has stepped
+    groups: dict[Hashable, int] = field(default_factory=_counts)  # the same, with each first group
+    helper_calls: dict[Hashable, int] = field(default_factory=_counts)
     has_grad: bool = False
     has_backward: bool = False
     is_running: bool = False  # work has begun and has not returned
@@ -333,6 +337,8 @@ class StepDetector:
     def _earlier_parts(self, work: Work) -> list[_Step]:
         """The closed steps that belong to the training step which this work starts."""
         job, parts = self._job, [self._paused] if self._paused else []
+        if not self._evaluations:
+            return parts
         if not isinstance(work, Call):  # so the last calls were not an evaluation after all
             return parts + self._evaluations[-1:]
         calls = [step.first for step in self._evaluations if step.first is not None]

@@ -1,5 +1,6 @@
 """Counts a loop's steps, marks them, and opens the capture window over the chosen ones."""
 
+import functools
 import itertools
 import weakref
 from typing import Protocol
@@ -75,22 +76,29 @@ def script_may_capture() -> bool:
     return _command is None or bool(_command.allows_capture())
 
 
+# A scope may be open on several threads at once.
+_part = functools.lru_cache(maxsize=64)(scopes.part)
+
+
 class LoopRange:
     """A part of a step, such as `data`. It stays shut if one of that name is open already."""
 
     @never_compiled_alone
     def __init__(self, name: str) -> None:
-        self._name, self._scope = name, scopes.part(name)
+        self._name, self._scope, self._is_open = name, _part(name), False
 
     @never_compiled_alone
     def open(self) -> "LoopRange":
         if not _core.is_open(self._name):
             self._scope.enter(0)
+            self._is_open = True
         return self
 
     @never_compiled_alone
     def close(self, *error: object) -> None:
-        self._scope.leave(False)
+        if self._is_open:
+            self._is_open = False
+            self._scope.leave(False)
 
     __enter__, __exit__ = open, close
 
