@@ -6,9 +6,12 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
 import torch_nvtx
+from support import processes
+from support.isolation import stopped_session
 from support.models import (
     Layer,
     Net,
@@ -52,6 +55,42 @@ def forward_on_threads_that_exit(model):
         output.sum().backward()
 
 
+def several_roots(model):
+    torch.autograd.backward([model(inputs()).sum(), model(inputs()).mean()])
+
+
+def straight_into_the_engine(model):
+    loss = model(inputs()).sum()
+    engine = torch.autograd.Variable._execution_engine
+    engine.run_backward((loss,), (torch.ones(()),), False, False, (), True, True)
+
+
+def started_from_cpp(model):
+    script = torch.jit.CompilationUnit("def run(loss: Tensor):\n    loss.backward()\n")
+    script.run(model(inputs()).sum())
+
+
+def one_graph_on_several_threads(model):
+    loss, weights = model(inputs()).sum(), [*model.parameters()]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(
+            pool.map(lambda w: torch.autograd.grad(loss, w, retain_graph=True), weights * 4)
+        )
+    for weight, (gradient,) in zip(weights, found, strict=False):
+        weight.grad = gradient
+
+
+def a_pass_inside_a_hook_of_its_own_node(model):
+    hidden = model(inputs())
+
+    def again(gradient):
+        handle.remove()
+        hidden.backward(gradient, retain_graph=True)
+
+    handle = hidden.register_hook(again)
+    hidden.sum().backward()
+
+
 def meta_learning(model):
     weights = dict(model.named_parameters())
     slopes = torch.autograd.grad(
@@ -84,6 +123,11 @@ CASES = {
     "out of order": (stack, out_of_order),
     "partial": (stack, only_the_last_weight),
     "threads": (stack, forward_on_threads_that_exit),
+    "several roots": (stack, several_roots),
+    "the engine itself": (stack, straight_into_the_engine),
+    "from C++": (stack, started_from_cpp),
+    "one graph, several threads": (stack, one_graph_on_several_threads),
+    "a pass in a hook": (stack, a_pass_inside_a_hook_of_its_own_node),
     "meta-learning": (stack, meta_learning),
     "checkpoints": (lambda: nested_checkpoints(False), once),
     "reentrant checkpoints": (lambda: nested_checkpoints(True), once),
@@ -155,6 +199,51 @@ def test_a_tensor_hook_runs_in_the_layer_that_made_the_tensor(record):
     assert trace.path(trace.one("", "hook")) == ["Net", "Net.a"]
 
 
+def test_a_hook_on_the_loss_is_inside_the_ranges_and_a_final_callback_is_not(record):
+    def hook(_):
+        torch_nvtx.mark("hook")
+        torch.autograd.Variable._execution_engine.queue_callback(lambda: torch_nvtx.mark("final"))
+
+    model = Net(lambda net, x: net.a(x).sum(), "a")
+    with record() as trace, instrument(model):
+        loss = model(inputs())
+        loss.register_hook(hook)
+        loss.backward()
+    assert [trace.path(trace.one("", name)) for name in ("hook", "final")] == [["Net"], []]
+
+
+def test_a_gradient_is_neither_copied_nor_kept_for_longer(record):
+    seen = {}
+
+    class Scale(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x, name: setattr(ctx, "name_", name) or x * 2)
+
+        @staticmethod
+        def backward(ctx, gradient):
+            seen[ctx.name_] = [storage.expired() for storage in storages]
+            result = gradient * 2
+            storages.append(StorageWeakRef(result.untyped_storage()))
+            seen["address"] = result.data_ptr()
+            return result, None
+
+    storages, x = [], inputs(grad=True)
+    model = Net(lambda net, x: Scale.apply(Scale.apply(Scale.apply(x, "c"), "b"), "a"))
+    with record() as trace, instrument(model):
+        model(x).sum().backward()
+    assert trace.names("Gradient") == ["Net"]
+    assert seen == {"a": [], "b": [False], "c": [True, False], "address": x.grad.data_ptr()}
+
+
+def test_a_kept_graph_has_no_ranges_once_the_session_is_over(record):
+    with instrument(model := stack()):
+        loss = model(inputs()).sum()
+        with record() as during:
+            loss.backward(retain_graph=True)
+        with record() as after, stopped_session():
+            loss.backward()
+    assert (len(during.ranges("Gradient")), after.ranges("Gradient")) == (3, [])
+
+
 def fail(*args):
     raise KeyError("planted")
 
@@ -208,3 +297,27 @@ def test_backward_on_a_device_thread(profiler):
     threads = {event.name: event.thread for event in trace.ranges("Gradient")}
     assert (threads["mixed.host"] == main, threads["mixed.device"] == main) == (True, False)
     assert {event.thread for event in trace.ranges("Recompute")} == {threads["mixed.device"]}
+    # All on the device: a pass closes its ranges, whether it ends or fails, and not the next one.
+    whole = [event for event in trace.ranges("Gradient") if event.name == "whole"]
+    ends = trace.marks("", "over")
+    assert main not in {event.thread for event in whole}
+    assert [sum(e.end < end.start for e in whole) for end in ends] == [1, 2, 3, 5]
+
+
+READ_ONLY_TABLES = """
+    #include <cerrno>
+    extern "C" int mprotect(void*, unsigned long, int) { errno = EPERM; return -1; }
+"""
+
+
+def test_where_the_engine_cannot_be_watched_its_events_give_the_same_ranges(recorder):
+    source = processes.script(recorder.folder, READ_ONLY_TABLES, "refuse.cpp")
+    processes.run("c++", "-shared", "-fPIC", source, "-o", (library := source.with_suffix(".so")))
+    script = """
+        import torch, torch_nvtx
+        from support.models import inputs, stack
+        torch_nvtx.NvtxModule(stack(), "model")(inputs()).sum().backward()
+    """
+    trace = recorder.run_text(script, LD_PRELOAD=library)
+    assert (trace.names("Gradient"), trace.unclosed()) == (["model", "model.1", "model.0"], [])
+    assert_probes_pair(trace)

@@ -65,6 +65,18 @@ def test_compiled_autograd(record):
     assert counter.frame_count == 2
 
 
+def test_compiled_autograd_through_a_graph_that_has_run_with_ranges(record):
+    model = torch_nvtx.NvtxModule(plain_stack())
+    loss = model(inputs()).sum()
+    with record():
+        loss.backward(retain_graph=True)
+    expected = gradients(model)
+    model.zero_grad()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager", fullgraph=True)):
+        loss.backward()
+    torch.testing.assert_close(gradients(model), expected)
+
+
 def test_the_loops_calls_add_nothing_to_a_graph(record):
     model, counter = plain_stack(), CompileCounter()
     stepper = torch_nvtx.Stepper()

@@ -1,9 +1,13 @@
-"""Trains a model that lies partly on a device."""
+"""Trains a model that lies partly on a device, and one that lies wholly on it."""
 
+import time
+from contextlib import suppress
+
+import torch
 from torch.utils.checkpoint import checkpoint
 
 import torch_nvtx
-from support.device import Move, to_device
+from support.device import Move, Remote, to_device
 from support.models import Layer, Net, inputs
 from support.patient_exit import wait_for_autograd_at_exit
 
@@ -17,4 +21,26 @@ def body(net, x):
 model = torch_nvtx.NvtxModule(Net(body, "host last", device=to_device(Layer())), "mixed")
 for _ in range(2):
     model(inputs()).sum().backward()
+
+
+def fail(_):
+    raise KeyError("planted")
+
+
+def end():
+    time.sleep(0.2)  # an error reaches this thread just before the device's has closed its ranges
+    torch_nvtx.mark("over")
+
+
+whole = torch_nvtx.NvtxModule(to_device(Layer()), "whole")
+whole(Remote(inputs())).sum().backward()
+end()
+with suppress(KeyError):
+    (output := whole(Remote(inputs()))).register_hook(fail)
+    output.sum().backward()
+end()
+torch.autograd.grad(whole(Remote(inputs())).sum(), [*whole.parameters()])
+end()
+torch.autograd.backward([whole(Remote(inputs())).sum() for _ in range(2)])
+end()
 wait_for_autograd_at_exit()
