@@ -5,8 +5,8 @@ python benchmarks/layers.py [dispatch|resnet18|gpt2 ...]
 
 import copy
 import statistics
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,11 +17,13 @@ from models import dispatch_bound, gpt2, resnet18
 from torch import nn
 
 import torch_nvtx
+from torch_nvtx import _core
+from torch_nvtx._session.session import session
 
 Scope = Callable[[], AbstractContextManager[Any]]
 
 # Each with its number of rounds.
-MODELS = {"dispatch": (dispatch_bound, 100), "resnet18": (resnet18, 60), "gpt2": (gpt2, 60)}
+MODELS = {"dispatch": (dispatch_bound, 300), "resnet18": (resnet18, 60), "gpt2": (gpt2, 60)}
 
 
 def add_hooks(
@@ -61,6 +63,25 @@ def add_node_hooks(model: nn.Module) -> Scope:
     return partial(torch.autograd.graph.node_creation_hook, hook_node)
 
 
+@contextmanager
+def without_nvtx_calls(model: nn.Module) -> Iterator[None]:
+    """All of our work, for a sink that is not listening."""
+    with torch_nvtx.instrument(model):
+        _core.set_sink(session.sink and _core.profiler_sink())
+        yield
+        _core.set_sink(session.sink)
+
+
+@contextmanager
+def with_node_events(model: nn.Module) -> Iterator[None]:
+    """As for a backward pass that several threads share."""
+    surround = session.autograd.surround_whole_nodes if session.autograd else bool
+    with torch_nvtx.instrument(model):
+        surround(True)
+        yield
+        surround(False)
+
+
 def compare(name: str) -> None:
     make, count = MODELS[name]
     model, loss = make()
@@ -81,6 +102,8 @@ def compare(name: str) -> None:
         "observed": Variant(step),
         "floor": Variant(lambda: (step(), push_and_pop(ranges)), unobserved),
         "torch_nvtx.instrument": Variant(step, partial(torch_nvtx.instrument, model)),
+        "the same without its NVTX calls": Variant(step, partial(without_nvtx_calls, model)),
+        "the same with the engine's events": Variant(step, partial(with_node_events, model)),
         "forward hooks, nvtx": peer(with_nvtx),
         "full backward hooks": peer(partial(with_nvtx, backward=True)),
         "torch_nvtx.emit_nvtx(modules=False)": Variant(

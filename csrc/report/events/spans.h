@@ -16,6 +16,8 @@ struct Span {
   Time end;
 };
 
+inline Time length_of(Span span) { return span.end - span.start; }
+
 // A stable sort. Profiles mostly list events in order already, or ranges as they end, so that each
 // need only move up past those inside it.
 template <typename Items, typename Compare>

@@ -13,7 +13,7 @@ namespace {
 class CapturedOperators {
  public:
   CapturedOperators(const Events& events, const Process& process) {
-    std::int64_t bytes = -1;  // of the operator that follows, if that is an outermost one
+    std::int64_t bytes = -1;  // of the next operator, if it is outermost and they are known
     for (const Point& point : captured_operations(events, process)) {
       if (point.kind == Point::kBytes) {
         bytes = point.value;
@@ -137,8 +137,8 @@ class Charges {
       charges_[replayed_[heavy].charge].type = kTensorFloat32;
     }
     Charge& charge = add(work.place, work.part);
-    charge.has_unknown_bytes = outermost == nullptr || outermost->value < 0;
-    charge.bytes = !charge.has_unknown_bytes && is_first_of(outermost) ? outermost->value : 0;
+    charge.has_unknown_bytes = outermost == nullptr;
+    charge.bytes = outermost != nullptr && is_first_of(outermost) ? outermost->value : 0;
     if (heavy != nullptr ? heavy->status == Cost::kUnknown
                          : traits.kernel_class <= KernelClass::kConvolution) {
       charge.uncounted = heavy != nullptr ? heavy->cost->name : work.name;

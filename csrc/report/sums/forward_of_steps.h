@@ -60,7 +60,7 @@ class ForwardOfSteps {
     const Time last = backward_ends_[stretch.part];
     const Time end = last == kEarliest ? stretch.span.end : std::min(stretch.span.end, last);
     return std::min(operators_.overlap({stretch.span.start, end}),
-                    stretch.span.end - stretch.span.start - stretch.waited);
+                    length_of(stretch.span) - stretch.waited);
   }
 
  private:

@@ -55,8 +55,6 @@ class Builder {
   Table table_;
 };
 
-Time length_of(Span span) { return span.end - span.start; }
-
 Table ranges_of(const Rank& rank) {
   const auto sign = [](const Visit& visit) { return visit.kind == Visit::kPause ? -1 : 1; };
   Builder table(rank, rank.placement.visits);

@@ -9,8 +9,10 @@ from . import tree
 # A rank stands out if one of its figures is this much of the step away from the median.
 _FAR = 0.05
 
+Figures = dict[int, dict[str, float]]  # by rank and title
 
-def figures_of(report: Report) -> dict[int, dict[str, float]]:
+
+def figures_of(report: Report) -> Figures:
     """For each rank, per step."""
     computed: Counter[int] = Counter()
     for row in report.rows:
@@ -29,12 +31,12 @@ def figures_of(report: Report) -> dict[int, dict[str, float]]:
     return found
 
 
-def over_ranks(figures: dict[int, dict[str, float]]) -> dict[str, list[float]]:
+def over_ranks(figures: Figures) -> dict[str, list[float]]:
     titles = dict.fromkeys(title for own in figures.values() for title in own)
     return {title: [own[title] for own in figures.values() if title in own] for title in titles}
 
 
-def _distances(figures: dict[int, dict[str, float]]) -> dict[int, float]:
+def _distances(figures: Figures) -> dict[int, float]:
     """How far each rank is from the medians, as a share of the step."""
     medians = {title: statistics.median(values) for title, values in over_ranks(figures).items()}
     return {
@@ -44,13 +46,13 @@ def _distances(figures: dict[int, dict[str, float]]) -> dict[int, float]:
     }
 
 
-def typical(report: Report) -> Rank:
-    distances = _distances(figures_of(report))
+def typical(report: Report, figures: Figures) -> Rank:
+    distances = _distances(figures)
     return min(report.ranks, key=lambda rank: distances[rank.rank])
 
 
-def standing_out(report: Report) -> list[Rank]:
+def standing_out(report: Report, figures: Figures) -> list[Rank]:
     """The furthest first."""
-    distances = _distances(figures_of(report))
+    distances = _distances(figures)
     far = (rank for rank in report.ranks if distances[rank.rank] > _FAR)
     return sorted(far, key=lambda rank: -distances[rank.rank])

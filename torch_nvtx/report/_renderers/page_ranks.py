@@ -17,8 +17,9 @@ def that_matter(report: Report) -> list[int]:
     """In order: those of the findings, those that stand out, and a typical one."""
     main = kinds.apart(report)[0]
     ranks = [finding.rank for finding in report.findings]
-    apart = [rank.rank for rank in outliers.standing_out(main)[:_MOST_OUTLIERS]]
-    ranks += [*apart[:1], outliers.typical(main).rank, *apart[1:]]
+    figures = outliers.figures_of(main)
+    apart = [rank.rank for rank in outliers.standing_out(main, figures)[:_MOST_OUTLIERS]]
+    ranks += [*apart[:1], outliers.typical(main, figures).rank, *apart[1:]]
     ranks += (rank.rank for rank in report.ranks if len(report.ranks) <= MOST_RANKS)
     return [*dict.fromkeys(ranks)][:MOST_RANKS]
 

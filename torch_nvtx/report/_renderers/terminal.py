@@ -143,7 +143,7 @@ def _one_kind(report: Report, asked: Asked, width: int) -> Iterator[Text]:
     shown: list[Row] = []
     is_many = len(ranks) > MAX_RANK_TABLES and not asked.every_rank
     if is_many:
-        ranks = [outliers.typical(report)]
+        ranks = [outliers.typical(report, outliers.figures_of(report))]
         notes.append(
             f"The layers shown are those of a typical rank of the {len(report.ranks):,}. "
             "Choose others with --rank."
@@ -169,7 +169,9 @@ def _one_kind(report: Report, asked: Asked, width: int) -> Iterator[Text]:
 
 
 def _answer(report: Report) -> Iterator[Text]:
-    rank = outliers.typical(report) if len(report.ranks) > 1 else report.ranks[0]
+    rank = report.ranks[0]
+    if len(report.ranks) > 1:
+        rank = outliers.typical(report, outliers.figures_of(report))
     labels = [*filter(None, [_kind_name(report)])]
     labels += [f"Rank {terminal_ranks.name_of(rank)}"] * (len(report.ranks) > 1)
     text = f"{answer.wall_time(report, rank)} {answer.critical_path(report, rank)}".strip()

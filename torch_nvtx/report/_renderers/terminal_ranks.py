@@ -26,7 +26,7 @@ def table(report: Report, width: int, every_rank: bool) -> Iterator[Text]:
     columns = outliers.over_ranks(figures)
     title, lines = f"Ranks, ms {'per step' if report.steps else 'in all'}", []
     if len(ranks) > _MOST_LISTED and not every_rank:
-        ranks = (far := outliers.standing_out(report))[:_MOST_OUTLIERS]
+        ranks = (far := outliers.standing_out(report, figures))[:_MOST_OUTLIERS]
         title += f": {len(far):,} of {len(figures):,} stand out"
         for name, pick in (("Lowest", min), ("Median", statistics.median), ("Highest", max)):
             lines.append(Line(name, 0, {k: milliseconds(pick(v)) for k, v in columns.items()}))
