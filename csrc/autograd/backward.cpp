@@ -50,32 +50,41 @@ bool add_hooks_on_one_thread(const GraphTask& task, Node& root) {
   });
 }
 
-// Chooses how a pass gets its gradient ranges, and lives until it is over.
-//
 // Passes may share nodes, and adding a hook to a node that is running would be a race. So hooks are
 // added only while every running pass has all of its own.
+std::atomic<int> passes_without_hooks{0};
+
+std::shared_ptr<void> count_pass_without_hooks() {
+  ++passes_without_hooks;
+  return {nullptr, [](void*) { --passes_without_hooks; }};
+}
+
+// The pass around this one is not counted if it began before the engine was watched.
+bool may_add_hooks() {
+  Node* outer = current_node();
+  return passes_without_hooks == 0 && (outer == nullptr || has_node_hook(*outer));
+}
+
+// Chooses how a pass gets its gradient ranges, and lives until the engine returns.
 class WatchedPass {
  public:
   WatchedPass(GraphTask& task, Node& root) {
     ++running_passes;
-    const bool is_followed = follows_new_passes();
-    {
-      const std::scoped_lock lock(fork_safe_mutex<WatchedPass>());
-      has_hooks_ = is_followed && without_hooks == 0 && add_hooks_on_one_thread(task, root);
-      without_hooks += has_hooks_ ? 0 : 1;
-    }
-    if (has_hooks_) {
+    const bool is_followed = follows_this_pass();
+    std::unique_lock lock(fork_safe_mutex<WatchedPass>());
+    const bool has_hooks = is_followed && may_add_hooks() && add_hooks_on_one_thread(task, root);
+    counted_ = has_hooks ? nullptr : count_pass_without_hooks();
+    lock.unlock();
+    if (has_hooks) {
       close_ranges_at_end(task);
     } else if (is_followed) {
-      task.final_callbacks_.emplace_back([events = std::make_shared<NodeEvents>()] {});
+      // The pass keeps both, since after an error its other threads may outlast this object.
+      task.final_callbacks_.emplace_back(
+          [counted = counted_, events = std::make_shared<NodeEvents>()] {});
     }
   }
 
-  ~WatchedPass() {
-    --running_passes;
-    const std::scoped_lock lock(fork_safe_mutex<WatchedPass>());
-    without_hooks -= has_hooks_ ? 0 : 1;
-  }
+  ~WatchedPass() { --running_passes; }
 
   WatchedPass(const WatchedPass&) = delete;
   WatchedPass(WatchedPass&&) = delete;
@@ -91,10 +100,8 @@ class WatchedPass {
     task.future_result_->addCallback([id](c10::ivalue::Future& /*result*/) { end_pass(id); });
   }
 
-  static inline int without_hooks = 0;
-
   StartedPass started_;
-  bool has_hooks_ = false;
+  std::shared_ptr<void> counted_;
 };
 
 TorchNvtxActivity activity() {
@@ -149,9 +156,11 @@ void stop_following_autograd() {
   keep_events(events_in_place_of_hooks, false);
 }
 
-// A thread that has turned torch's observers off would get no events.
-bool follows_new_passes() {
-  return is_following && at::get_record_function_tls_().tls_record_function_enabled_;
+// Distributed autograd starts its passes unseen. A thread that has turned torch's observers off
+// would get no events.
+bool follows_this_pass() {
+  return is_following && running_passes > 0 &&
+         at::get_record_function_tls_().tls_record_function_enabled_;
 }
 
 void surround_whole_nodes(bool is_wanted) { keep_events(events_for_nesting, is_wanted); }

@@ -8,8 +8,8 @@ namespace torch_nvtx {
 void start_following_autograd();
 void stop_following_autograd();
 
-// Whether a pass that this thread started now would get gradient ranges.
-bool follows_new_passes();
+// Whether the pass that this thread is starting or running is to get gradient ranges.
+bool follows_this_pass();
 
 // Has gradient ranges open before the engine's event around a node, and close after it, so that
 // they nest in a trace that shows those events. It makes every operator a little slower.

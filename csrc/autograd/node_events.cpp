@@ -13,7 +13,7 @@ namespace {
 // A context is destroyed after every observer has heard of the event's end. So the gradient ranges
 // close after torch.profiler's own event for the node, and lie around it.
 struct NodeHold final : at::ObserverContext {
-  NodeHold() { hold_node(); }
+  NodeHold() = default;
   ~NodeHold() override { release_node(); }
   NodeHold(const NodeHold&) = delete;
   NodeHold(NodeHold&&) = delete;
@@ -22,7 +22,7 @@ struct NodeHold final : at::ObserverContext {
 };
 
 std::unique_ptr<at::ObserverContext> hold_if_node(const at::RecordFunction& event) {
-  return is_node_evaluation(event) ? std::make_unique<NodeHold>() : nullptr;
+  return is_node_evaluation(event) && hold_node() ? std::make_unique<NodeHold>() : nullptr;
 }
 
 int listeners = 0;

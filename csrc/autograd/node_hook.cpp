@@ -1,5 +1,6 @@
 #include "autograd/node_hook.h"
 
+#include <algorithm>
 #include <memory>
 
 #include "autograd/passes.h"
@@ -25,18 +26,22 @@ class NodeHook final : public torch::autograd::FunctionPreHook {
   Node* node_;
 };
 
+}  // namespace
+
 // The hooks on a node's tensors run before all its others, and ours is the first of them.
 bool has_node_hook(Node& node) {
   const auto& hooks = node.tensor_pre_hooks();
   return !hooks.empty() && dynamic_cast<const NodeHook*>(hooks.front().get()) != nullptr;
 }
 
-}  // namespace
-
 // AccumulateGrad gets none: it stays in whatever is open, and its hooks are its parameter's.
 void add_node_hook(Node& node) {
   if (has_sequence_number(node) && !has_node_hook(node)) {
     auto& hooks = node.tensor_pre_hooks();
+    // A program's hook may add another while the engine goes through this vector. That works only
+    // if there is room, so ours must not use any up.
+    constexpr std::size_t kLeastRoom = 8;
+    hooks.reserve(std::max(hooks.capacity(), kLeastRoom) + 1);
     hooks.insert(hooks.begin(), std::make_unique<NodeHook>(node));
   }
 }

@@ -7,6 +7,7 @@ namespace torch_nvtx {
 
 // Does nothing if the node has it already. Otherwise no thread may be running the node.
 void add_node_hook(Node& node);
+bool has_node_hook(Node& node);
 
 // Whether the engine runs code of the user's before or after the node itself.
 bool has_programs_hooks(Node& node);

@@ -109,10 +109,7 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& event) {
   }
   auto range = std::make_unique<OperatorRange>();
   // nsys nests ranges by time, so gradient ranges must open before this one and close after it.
-  range->holds_node = is_node_evaluation(event);
-  if (range->holds_node) {
-    hold_node();
-  }
+  range->holds_node = is_node_evaluation(event) && hold_node();
   auto& label = per_thread<std::string>();
   label = event.name();
   if (event.seqNr() >= 0) {

@@ -3,7 +3,6 @@
 #include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/engine.h>
 
-#include <algorithm>
 #include <exception>
 #include <memory>
 #include <thread>
@@ -87,6 +86,9 @@ bool is_held(const Passes& stack, int id, const Node& node) {
 }
 
 void note_successors(Pass& pass, Node& node) {
+  if (!pass.has_events) {
+    return;
+  }
   const int queue = queue_of(node);
   for (const auto& edge : node.next_edges()) {
     Node* next = edge.function.get();
@@ -103,7 +105,7 @@ void begin_node(Node& node) {
   Passes& stack = passes();
   const int id = torch::autograd::get_current_graph_task_id();
   // A graph that is kept has its hooks after the session too.
-  if (top_is(stack, id) ? !is_held(stack, id, node) : follows_new_passes()) {
+  if (top_is(stack, id) ? !is_held(stack, id, node) : follows_this_pass()) {
     enter_node(stack, id, node, false);
   }
 }
@@ -114,32 +116,28 @@ void end_pass(int id) {
   }
 }
 
-void hold_node() {
+bool hold_node() {
   Node* node = current_node();
   if (node == nullptr) {
-    return;
+    return false;
   }
   Passes& stack = passes();
   const int id = torch::autograd::get_current_graph_task_id();
   Pass* pass = is_held(stack, id, *node) ? &stack.back() : enter_node(stack, id, *node, true);
-  if (pass == nullptr || ++pass->holds > 1) {
-    return;
+  if (pass == nullptr) {
+    return false;
   }
-  for (Pass& each : stack) {
-    each.upcoming.erase(node);  // an inner pass that waits also runs an outer one's nodes
-  }
-  if (pass->has_events) {
+  if (++pass->holds == 1) {
+    for (Pass& each : stack) {
+      each.upcoming.erase(node);  // an inner pass that waits also runs an outer one's nodes
+    }
     note_successors(*pass, *node);
   }
+  return true;
 }
 
 void release_node() {
   Passes& stack = passes();
-  const auto running =
-      std::find_if(stack.rbegin(), stack.rend(), [](const Pass& pass) { return pass.holds > 0; });
-  if (running == stack.rend() || running->node != current_node()) {
-    return;
-  }
   end_idle_passes();
   Pass& pass = stack.back();
   const bool may_be_last = pass.has_events && pass.upcoming.empty();

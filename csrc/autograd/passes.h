@@ -16,8 +16,8 @@ void begin_node(Node& node);
 void end_pass(int id);
 
 // From the events around a node. Both act on the engine's current node and may nest: its ranges are
-// open from the first hold to the last release. Outside a backward pass they do nothing.
-void hold_node();
+// open from the first hold to the last release. Release only if the hold has returned true.
+[[nodiscard]] bool hold_node();
 void release_node();
 
 // Closes what failed passes have left open. Not for use while a node runs.

@@ -1,6 +1,7 @@
 """Backward work lies in the ranges of the calls that made it, whatever the graph looks like."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -185,6 +186,65 @@ def test_second_order_work_belongs_to_the_first_forward(record):
     with record() as trace, instrument(model):
         torch.autograd.grad(model(x).sum(), x, create_graph=True)[0].sum().backward()
     assert probed(trace, "backward") == {"second order": [["Net"]]}
+
+
+@pytest.mark.parametrize("listener", [nullcontext, partial(torch_nvtx.emit_nvtx, modules=False)])
+def test_a_node_that_differentiates_by_its_own_output_stays_in_its_layer(record, listener):
+    class Implicit(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(result := x.clone())
+            return result
+
+        @staticmethod
+        def backward(ctx, gradient):
+            (result,) = ctx.saved_tensors
+            for _ in range(3):
+                with torch.enable_grad():
+                    again = result.tanh()
+                (gradient,) = torch.autograd.grad(again, result, gradient)
+                torch_nvtx.mark("round")
+            return gradient
+
+    model = Net(lambda net, x: Implicit.apply(x))
+    with record() as trace, instrument(model), listener():
+        model(inputs(grad=True)).sum().backward()
+    assert [trace.path(mark, "Gradient") for mark in trace.marks("", "round")] == [["Net"]] * 3
+
+
+def test_a_hook_may_add_one_to_its_own_node_where_torch_has_room_for_it(record):
+    x, ran = torch.ones(4, requires_grad=True), []
+
+    def add_a_fourth(_):
+        parts[3].register_hook(ran.append)
+
+    with record() as trace:
+        with torch_nvtx.range("split"):
+            parts = (x * 2).split(1)
+        for part, hook in zip(parts, [add_a_fourth, ran.append, ran.append], strict=False):
+            part.register_hook(hook)
+        torch.cat(parts).sum().backward()
+    assert (len(ran), x.grad.tolist(), trace.names("Gradient")) == (2, [2] * 4, ["split"])
+
+
+def test_the_first_session_may_start_in_a_hook_that_runs_its_own_node_again(recorder):
+    recorder.run_text("""
+        import torch
+        x = torch.ones(2, requires_grad=True)
+        a, b = (x * 2).split(1)
+
+        def hook(gradient):
+            import torch_nvtx
+            handle.remove()
+            with torch_nvtx.range("inner"):
+                a.backward(gradient, retain_graph=True)
+
+        handle = a.register_hook(hook)
+        b.register_hook(lambda _: None)
+        (a + b).sum().backward()
+        print(x.grad.tolist())
+    """)
+    assert recorder.done.stdout == "[4.0, 2.0]\n"
 
 
 def test_a_tensor_hook_runs_in_the_layer_that_made_the_tensor(record):
