@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <memory_resource>
 #include <unordered_map>
 #include <utility>
 
@@ -22,9 +23,16 @@ struct Entry {
   CallPtr call;
 };
 
+// As for the calls in pool.h: from malloc, each step's entries would take the very memory that torch
+// has just used and is about to use again. The table's lock guards it.
+std::pmr::memory_resource* memory_for_entries() {
+  static auto* const blocks = new std::pmr::unsynchronized_pool_resource;
+  return blocks;
+}
+
 struct History {
   std::uint64_t first_sequence = 0;  // of the first entry ever, dropped or not
-  std::deque<Entry> entries;
+  std::pmr::deque<Entry> entries{memory_for_entries()};
   std::size_t last_found = 0;  // an index into `entries`, and only a guess once some are dropped
 };
 

@@ -5,10 +5,10 @@
 // measure a change here on GPT-2, in benchmarks/layers.py.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstddef>
 #include <memory>
+#include <memory_resource>
 #include <new>
 
 namespace torch_nvtx {
@@ -43,7 +43,7 @@ class Pool {
       ready_ = returned_.exchange(nullptr, std::memory_order_acquire);
     }
     if (ready_ == nullptr) {
-      grow();
+      return fresh_.allocate(kSlotSize, kSlotSize);
     }
     Slot* slot = ready_;
     ready_ = slot->next;
@@ -57,7 +57,7 @@ class Pool {
   struct alignas(kSlotSize) Slot {
     Slot* next = nullptr;
   };
-  using Block = std::array<Slot, 512>;
+  static constexpr std::size_t kFirstBlockSize = std::size_t{1} << 20U;
 
   template <typename Node>
   static void push(std::atomic<Node*>& list, Node* node) {
@@ -67,14 +67,8 @@ class Pool {
     }
   }
 
-  void grow() {
-    for (Slot& slot : *new Block) {
-      slot.next = ready_;
-      ready_ = &slot;
-    }
-  }
-
-  Slot* ready_ = nullptr;  // only the claiming thread touches these
+  Slot* ready_ = nullptr;  // only the claiming thread touches these two
+  std::pmr::monotonic_buffer_resource fresh_{kFirstBlockSize};
   std::atomic<Slot*> returned_{nullptr};
   std::atomic<bool> claimed_{true};
   Pool* next = nullptr;
