@@ -5,7 +5,7 @@ else. Even `isinstance` and `vars` call such overrides, so the layers' code asks
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeGuard
 
 import torch
@@ -31,7 +31,7 @@ _MIXINS = (
     ("torch.distributed._composable.replicate", "DDP"),
 )
 
-_get_attributes = vars(nn.Module)["__dict__"].__get__
+attributes: Callable[[nn.Module], dict[str, Any]] = vars(nn.Module)["__dict__"].__get__
 
 
 def _derives_from(kind: type, module: str, name: str) -> bool:
@@ -41,11 +41,6 @@ def _derives_from(kind: type, module: str, name: str) -> bool:
 
 def is_module(value: object) -> TypeGuard[nn.Module]:
     return issubclass(type(value), nn.Module)
-
-
-def attributes(module: nn.Module) -> dict[str, Any]:
-    found: dict[str, Any] = _get_attributes(module)
-    return found
 
 
 def _table(module: nn.Module, name: str) -> dict[Any, Any]:

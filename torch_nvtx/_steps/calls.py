@@ -1,5 +1,6 @@
 """Describes a module's call to the step detector, without running any of the user's code."""
 
+import functools
 import re
 import sys
 import threading
@@ -25,6 +26,8 @@ _CACHE_ARGUMENTS = (
     "input_pos",
     "kv_cache",
 )
+# The same object for the same call, which is quicker to get and to compare.
+_call = functools.lru_cache(maxsize=64)(Call)
 _GENERATES = re.compile("generat|sampl|decod")
 
 
@@ -99,11 +102,7 @@ def describe(module: nn.Module, args: Sequence[object], kwargs: Mapping[str, obj
     model, is_root = registry.model_of(module)
     has_grad = torch.is_grad_enabled()
     method, site = (None, None) if is_root else _method_and_site(module, model)
-    return Call(
-        model,
-        has_grad,
-        is_eval_mode=modules.attributes(modules.unwrapped(module)).get("training") is False,
-        layer=None if is_root else (id(module), site),
-        method=method,
-        tokens=None if has_grad else _tokens(model, args, kwargs),
-    )
+    is_eval_mode = modules.attributes(modules.unwrapped(module)).get("training") is False
+    layer = None if is_root else (id(module), site)
+    tokens = None if has_grad else _tokens(model, args, kwargs)
+    return _call(model, has_grad, is_eval_mode, layer, method, tokens)

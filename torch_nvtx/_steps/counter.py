@@ -23,7 +23,7 @@ STEPS_TO_LEARN = 3
 class StepCounter:
     def __init__(self, choice: StepChoice) -> None:
         self._choice, self._request = choice, choice.request
-        self._is_on = False
+        self.is_counting = False  # where Dynamo may trace, ask `is_on`
         self._schedule: Schedule | None = None  # None if there is nothing to count
         self._shared: tuple[JobStatus, Request] | None = None
         self.is_in_optimizer = False
@@ -34,7 +34,7 @@ class StepCounter:
     @never_compiled_alone
     def is_on(self) -> bool:
         """Compiled code must not read the flag, or a change of it would compile that code again."""
-        return not is_tracing() and self._is_on
+        return not is_tracing() and self.is_counting
 
     def is_window_near(self, schedule: Schedule) -> bool:
         if (request := self._request) is not None and (
@@ -45,7 +45,7 @@ class StepCounter:
 
     def turn_on(self, schedule: Schedule | None, ends_step: dict[int, bool]) -> None:
         """`ends_step` goes by the id of an optimizer or of a module."""
-        self._is_on, self._schedule = True, schedule
+        self.is_counting, self._schedule = True, schedule
         if schedule is not None:
             # They are kept here for as long as C++ has their addresses.
             self._shared = status, request = self._choice.status, self._request or Request()
@@ -61,8 +61,8 @@ class StepCounter:
         self.on_change(schedule is not None and not self._choice.job.trains)
 
     def turn_off(self) -> None:
-        if self._is_on:
-            self._is_on = False
+        if self.is_counting:
+            self.is_counting = False
             self.after_work()
             if self._schedule is not None:
                 self._schedule.done = _core.stop_counting()
@@ -73,7 +73,7 @@ class StepCounter:
         """By its id, as it begins to work. False if it was not counted, and the counter is off."""
         if self._schedule is not None and not _core.count_step(optimizer_or_module):
             self.turn_off()
-        return self._is_on
+        return self.is_counting
 
     # Call it when what was counted has returned.
     after_work = staticmethod(_core.end_counted_work)

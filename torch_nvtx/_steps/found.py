@@ -14,18 +14,20 @@ from .._wire import scopes, verdicts
 from . import events, loop
 from .choice import StepChoice
 from .counter import STEPS_TO_LEARN, StepCounter
-from .detector import StepDetector
 from .loop import Schedule
+from .routine import Routine
 from .window import window
 
 _MOST_MODULES = 100
+_DONE, _DONE_IN_RANGE = events.Done(), events.Done(is_in_range=True)
 
 
 class _Thread(threading.local):
-    detector: StepDetector | None = None
+    routine: Routine | None = None
     range: _core.Scope | None = None
     is_chosen = True  # whether its step is one that the command asked for
     compilations = 0
+    awaits_ranges = False
 
 
 class FoundSteps:
@@ -34,7 +36,7 @@ class FoundSteps:
         self._thread = _Thread()
         self._compilations_before = compiler.compilations
         self._schedule: Schedule | None = None
-        self._awaiting_ranges: set[int] = set()  # threads
+        self._threads_awaiting_ranges = 0
         self._had_dry_run = self._has_closed_window = False
         choice.before_marked_step = self._before_marked_step
         self.counter = StepCounter(choice)
@@ -45,31 +47,24 @@ class FoundSteps:
         self._modules: dict[int, bool] = {}  # whether a call of it is a step
         self._can_be_counted = True
 
-    @guarded
     def on(self, event: events.Event) -> None:
-        if in_backward() or get_worker_info() is not None or self.counter.is_on():
+        """Call it and `on_done` under the guard."""
+        if self.counter.is_counting or in_backward() or get_worker_info() is not None:
             return
-        if isinstance(event, events.Backward | events.Optimizer):
-            self._choice.on_training()
-        if not self._choice.finds_steps or loop.name_of_innermost() is not None:
+        choice, is_done = self._choice, type(event) is events.Done
+        if type(event) is events.Backward or type(event) is events.Optimizer:
+            choice.on_training()
+        if not choice.finds_steps or loop.name_of_innermost() is not None:
             self._can_be_counted = False
-            if isinstance(event, events.Done) and self._choice.knows_marked_loop:
+            if is_done and choice.knows_marked_loop:
                 self._rest(None, {})
             return
-        if isinstance(event, events.Optimizer):
+        if type(event) is events.Optimizer:
             self._optimizers[event.identity] = event.weights
-        if isinstance(event, events.Call) and event.layer is None:
-            self._choice.status.model_calls += 1
-        self._tell(event)
-        if (
-            self._steps_seen >= STEPS_TO_LEARN
-            and isinstance(event, events.Done)
-            and self._is_between_steps()
-        ):
+        elif type(event) is events.Call and event.layer is None:
+            choice.status.model_calls += 1
+        if self._tell(event) and is_done and self._steps_seen >= STEPS_TO_LEARN:
             self._hand_to_counter()
-
-    def _is_between_steps(self) -> bool:
-        return self._thread.detector is not None and self._thread.detector.is_between_steps
 
     def note_module(self, identity: int, is_step: bool) -> None:
         if len(self._modules) < _MOST_MODULES:
@@ -91,7 +86,8 @@ class FoundSteps:
         return known if known and len(known) == len(self._optimizers) else None
 
     def _hand_to_counter(self) -> None:
-        schedule, ends_step = self._schedule, self._what_ends_steps()
+        schedule = self._schedule
+        ends_step = None if session.is_recording else self._what_ends_steps()
         self._steps_seen, self._optimizers, self._modules = 0, {}, {}
         if schedule is None or self.counter.is_window_near(schedule):
             return
@@ -105,9 +101,8 @@ class FoundSteps:
             self._stop()
             self.counter.turn_on(schedule, ends_step)
 
-    @guarded
     def on_done(self) -> None:
-        self.on(events.Done(self._is_in_range()))
+        self.on(_DONE_IN_RANGE if self._is_in_range() else _DONE)
 
     @guarded
     def on_optimizer_made(self, is_in_loop: bool = False, is_stepping: bool = False) -> None:
@@ -116,8 +111,8 @@ class FoundSteps:
         self.counter.turn_off()
         if choice.job.trains or choice.plan.step_on is not None:
             return
-        detector = self._thread.detector
-        batches = detector.batches if is_stepping and detector is not None else 0
+        routine = self._thread.routine
+        batches = routine.detector.batches if is_stepping and routine is not None else 0
         if choice.status.model_calls or not is_in_loop:
             self._count_anew(batches)  # the calls so far were a dry run, and not inference
         choice.job.trains = True
@@ -145,12 +140,12 @@ class FoundSteps:
             self._choice.save_status(self._schedule.done)
 
     def after_fork(self) -> None:
-        self._thread, self._schedule, self._awaiting_ranges = _Thread(), None, set()
+        self._thread, self._schedule, self._threads_awaiting_ranges = _Thread(), None, 0
         self.counter.turn_off()
 
     @guarded
     def _stop(self) -> None:
-        if self._thread.detector is not None:
+        if self._thread.routine is not None:
             self._tell(events.Stop())
 
     @guarded
@@ -172,31 +167,33 @@ class FoundSteps:
             schedule.is_over = self._choice.plan.on_demand or not self._choice.plan.chooses_steps
 
     def _is_in_range(self) -> bool:
-        return self._thread.range is not None and self._thread.range.has_open_user_range()
+        return (step := self._thread.range) is not None and step.has_open_user_range()
 
     @guarded
     def _after_close(self) -> None:
-        if threading.get_ident() in self._awaiting_ranges and not self._is_in_range():
+        if self._thread.awaits_ranges and not self._is_in_range():
             self._tell(events.RangesClosed())
 
-    def _tell(self, event: events.Event) -> None:
+    def _tell(self, event: events.Event) -> bool:
+        """Returns whether the thread is now between two steps."""
         thread = self._thread
-        if thread.detector is None:
+        if (routine := thread.routine) is None:
             is_main = threading.current_thread() is threading.main_thread()
             self._can_be_counted &= is_main
-            thread.detector = StepDetector(self._choice.job, steps_are_contiguous=is_main)
+            routine = thread.routine = Routine(self._choice.job, steps_are_contiguous=is_main)
             thread.compilations = self._compilations_before if is_main else compiler.compilations
         if thread.compilations != compiler.compilations:
             thread.compilations = compiler.compilations
-            thread.detector.on(events.Compiled())
-        actions = thread.detector.on(event)
-        waiting = self._awaiting_ranges
-        if thread.detector.awaits_ranges != (threading.get_ident() in waiting):
-            waiting ^= {threading.get_ident()}
-            _core.set_close_listener(self._after_close if waiting else None)
+            routine.on(events.Compiled())
+        actions, awaits_ranges, is_between_steps = routine.on(event)
+        if awaits_ranges != thread.awaits_ranges:
+            thread.awaits_ranges = awaits_ranges
+            self._threads_awaiting_ranges += 1 if awaits_ranges else -1
+            _core.set_close_listener(self._after_close if self._threads_awaiting_ranges else None)
         for action in actions:
             self._schedule = self._schedule or self._choice.schedule_of_found_steps()
             self._do(action, self._schedule)
+        return is_between_steps
 
     def _do(self, action: events.Action, schedule: Schedule) -> None:
         if isinstance(action, events.Open):

@@ -3,6 +3,7 @@
 Each `end_…` gets what its `begin_…` returned.
 """
 
+import functools
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,9 +27,11 @@ from .window import window
 
 # All the optimizers that hooks step during one backward pass count as this one.
 _IN_BACKWARD = events.Optimizer("in backward", "in backward")
+_BACKWARD, _PREPARATION = events.Backward(), events.Preparation()
+_optimizer_step = functools.lru_cache(maxsize=64)(events.Optimizer)
 
 
-@dataclass
+@dataclass(slots=True)
 class _Stepping:
     """An optimizer's step that is under way."""
 
@@ -40,6 +43,7 @@ class _Stepping:
 
 class _Thread(threading.local):
     stepping: _Stepping | None = None
+    is_in_model = False  # the outermost call that began last is that of a model
     has_gradients = False  # a backward pass has run since the last optimizer did
 
 
@@ -109,30 +113,35 @@ class Hooks:
     def on_call(
         self, module: nn.Module, args: Sequence[object] | None, kwargs: Mapping[str, object]
     ) -> None:
-        if self.counter.is_on():
-            self.counter.after_work() if args is None else self.counter.count(id(module))
-        if not self.counter.is_on():
-            self._on_call(module, args, kwargs)
+        counter = self.counter
+        if args is None:
+            counter.after_work() if counter.is_counting else self._end_call()
+        elif not (counter.is_counting and counter.count(id(module))):
+            self._begin_call(module, args, kwargs)
 
     @guarded
-    def _on_call(
-        self, module: nn.Module, args: Sequence[object] | None, kwargs: Mapping[str, object]
+    def _begin_call(
+        self, module: nn.Module, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> None:
-        if in_backward() or not calls.is_model(module) or _core.is_open("data"):
+        is_model = not in_backward() and calls.is_model(module) and not _core.is_open("data")
+        self._thread.is_in_model = is_model
+        if not is_model:
             self._steps.note_module(id(module), is_step=False)
             return
-        if args is None:
+        self._pause_optimizer()
+        call = calls.describe(module, args, kwargs)
+        if call.layer is None:
+            self._steps.note_module(id(module), is_step=True)
+        if self.weights_of_earlier_optimizers:
+            self._look_for_optimizer(module, call)
+        self._begin(call, module)
+        if self._observer is not None:
+            self._observer.before_call(module)
+
+    @guarded
+    def _end_call(self) -> None:
+        if self._thread.is_in_model:
             self._steps.on_done()
-        else:
-            self._pause_optimizer()
-            call = calls.describe(module, args, kwargs)
-            if call.layer is None:
-                self._steps.note_module(id(module), is_step=True)
-            if self.weights_of_earlier_optimizers:
-                self._look_for_optimizer(module, call)
-            self._begin(call, module)
-            if self._observer is not None:
-                self._observer.before_call(module)
 
     @guarded
     def begin_range(self, name: str, args: Sequence[object]) -> LoopRange | None:
@@ -140,7 +149,7 @@ class Hooks:
         if self._is_off():
             return None
         if call_hook.outermost_watcher() is not None and not _core.is_open("data"):
-            self._steps.on(_describe_wait(args[0]) if name == "data" else events.Preparation())
+            self._steps.on(_describe_wait(args[0]) if name == "data" else _PREPARATION)
         return LoopRange(name).open()
 
     @guarded
@@ -159,7 +168,7 @@ class Hooks:
             return None
         self._pause_optimizer()
         self._has_stepped_in_backward = False
-        self._begin(events.Backward())
+        self._begin(_BACKWARD)
         return LoopRange("backward").open()
 
     @guarded
@@ -191,13 +200,13 @@ class Hooks:
             thread.stepping = _Stepping(_IN_BACKWARD, None)
             return thread.stepping
         has_closure = callable(closure) and not modules.is_module(closure)
-        turn = self.turns.of(optimizer, is_first_in_step=thread.has_gradients or has_closure)
         groups, first = len(groups_of(optimizer)), first_weights(optimizer)
-        work = events.Optimizer(id(optimizer), turn, groups, first)
+        turn = self.turns.of(optimizer, first, thread.has_gradients or has_closure)
+        work = _optimizer_step(id(optimizer), turn, groups, first)
         range_ = LoopRange("optimizer")
         self._note_training(is_stepping=True)
         if has_closure:  # its calls of the model come first, and tell which step this is
-            self._steps.on(events.Preparation())
+            self._steps.on(_PREPARATION)
         else:
             self._begin(work)
         # If the closure runs backward, the range opens after that.

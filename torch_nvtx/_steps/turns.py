@@ -40,8 +40,8 @@ class Turns:
         if self._by_weights:
             self._made_in_loop.add(id(optimizer))
 
-    def of(self, optimizer: object, is_first_in_step: bool) -> int:
-        weights = first_weights(optimizer)
+    def of(self, optimizer: object, weights: int, is_first_in_step: bool) -> int:
+        """`weights` is its `first_weights`."""
         if (turn := self._by_weights.get(weights)) is None:
             if len(self._by_weights) >= _MOST_REMEMBERED:
                 self._by_weights.clear()

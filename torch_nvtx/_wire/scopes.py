@@ -1,5 +1,7 @@
 """The ranges and marks that Python makes for torch_nvtx itself. csrc/wire/wire.h explains each."""
 
+import functools
+
 from .._core import Meaning, Scope, own_scope
 
 
@@ -33,8 +35,11 @@ def own_wait() -> Scope:
     return own_scope(Meaning.OWN_WAIT)
 
 
+_remembered = functools.lru_cache(maxsize=64)(functools.partial(own_scope, Meaning.VERDICT))
+
+
 def mark_verdict(text: str, distance: int | None = None) -> None:
-    own_scope(Meaning.VERDICT, text, distance).mark()
+    _remembered(text, distance).mark()
 
 
 def mark_recompilation(cause: str, nanoseconds: int, is_forward: bool) -> None:
