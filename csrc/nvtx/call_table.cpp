@@ -12,7 +12,7 @@
 namespace torch_nvtx::call_table {
 namespace {
 
-// A layer's call takes about 100 bytes with its two entries, so the last million always fit.
+// A layer's call takes at most 64 bytes with its two entries, so the last two million fit.
 constexpr std::size_t kMaxBytes = std::size_t{128} << 20U;
 // Labels that the program itself keeps alive count too, and must not empty the table.
 constexpr std::size_t kMinEntries = std::size_t{1} << 14U;
@@ -90,7 +90,7 @@ std::size_t index_of(const History& history, std::uint64_t sequence) {
 // An entry keeps its call alive, with all the calls around that one and their labels. So counting
 // entries would not bound the memory.
 bool is_too_large(const Table& all) {
-  const std::size_t calls = Call::alive.load(std::memory_order_relaxed) * kBytesPerCall;
+  const std::size_t calls = CallPtr::calls_alive.load(std::memory_order_relaxed) * kBytesPerCall;
   return all.size > kMinEntries &&
          (all.size * sizeof(Entry)) + calls + Label::bytes_alive() > kMaxBytes;
 }
@@ -142,7 +142,7 @@ Owner find(std::uint64_t thread, std::uint64_t sequence) {
     return {};
   }
   if (sequence < history->entries.front().sequence) {
-    return {nullptr, sequence >= history->first_sequence};
+    return {{}, sequence >= history->first_sequence};
   }
   history->last_found = index_of(*history, sequence);
   const auto found = history->entries.begin() + static_cast<std::ptrdiff_t>(history->last_found);

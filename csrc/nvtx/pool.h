@@ -13,11 +13,11 @@
 
 namespace torch_nvtx {
 
-// Slots of one size. One thread at a time takes them, and any thread gives them back. A pool never
-// shrinks, and grows only when all its slots are in use. It takes no lock, so a fork is safe.
+// Slots of one size. One thread at a time takes from a pool. Any thread gives a slot back, for the
+// next pool that runs out. A pool never shrinks. It takes no lock, so a fork is safe.
 class Pool {
  public:
-  static constexpr std::size_t kSlotSize = 64;
+  static constexpr std::size_t kSlotSize = 32;
 
   struct Release {
     void operator()(Pool* pool) const { pool->claimed_.store(false, std::memory_order_release); }
@@ -39,7 +39,7 @@ class Pool {
   }
 
   void* take() {
-    if (ready_ == nullptr) {
+    if (ready_ == nullptr && returned_.load(std::memory_order_relaxed) != nullptr) {
       ready_ = returned_.exchange(nullptr, std::memory_order_acquire);
     }
     if (ready_ == nullptr) {
@@ -51,7 +51,7 @@ class Pool {
     return slot;
   }
 
-  void give_back(void* memory) { push(returned_, new (memory) Slot); }
+  static void give_back(void* memory) { push(returned_, new (memory) Slot); }
 
  private:
   struct alignas(kSlotSize) Slot {
@@ -69,29 +69,9 @@ class Pool {
 
   Slot* ready_ = nullptr;  // only the claiming thread touches these two
   std::pmr::monotonic_buffer_resource fresh_{kFirstBlockSize};
-  std::atomic<Slot*> returned_{nullptr};
+  static inline std::atomic<Slot*> returned_{nullptr};
   std::atomic<bool> claimed_{true};
   Pool* next = nullptr;
-};
-
-// For std::allocate_shared, which asks for one object.
-template <typename T>
-struct InPool {
-  using value_type = T;
-
-  explicit InPool(Pool& source) : pool(&source) {}
-  template <typename Other>
-  InPool(const InPool<Other>& other) : pool(other.pool) {}
-
-  T* allocate(std::size_t /*count*/) {
-    static_assert(sizeof(T) <= Pool::kSlotSize);
-    return static_cast<T*>(pool->take());
-  }
-  void deallocate(T* object, std::size_t /*count*/) { pool->give_back(object); }
-  bool operator==(const InPool& other) const { return pool == other.pool; }
-  bool operator!=(const InPool& other) const { return pool != other.pool; }
-
-  Pool* pool;
 };
 
 }  // namespace torch_nvtx

@@ -41,7 +41,7 @@ void ThreadCalls::note_innermost() {
 }
 
 void ThreadCalls::enter(const Label& label, std::uint64_t id, std::uint64_t serial) {
-  auto call = std::allocate_shared<Call>(InPool<Call>(*pool_), label, id, innermost());
+  CallPtr call(*pool_, label, id, innermost());
   frames_.back().calls.push_back({serial, std::move(call)});
   note_innermost();
 }
@@ -67,7 +67,7 @@ TORCH_NVTX_SIDE_PATH void ThreadCalls::leave_out_of_turn(std::uint64_t serial) {
     // Calls that overlap this one go on without it, under their old ids.
     CallPtr parent = found->call->parent;
     for (auto above = calls.erase(std::next(found).base()); above != calls.end(); ++above) {
-      above->call = std::make_shared<const Call>(*above->call->label, above->call->id, parent);
+      above->call = CallPtr(*pool_, *above->call->label, above->call->id, parent);
       parent = above->call;
     }
     note_innermost();
@@ -92,7 +92,7 @@ void ThreadCalls::run_node(std::uint64_t thread, std::uint64_t sequence) {
     say_once_that_calls_were_dropped();
   }
   Frame& frame = frames_.back();
-  if (owner == frame.base && frame.calls.empty()) {
+  if (owner.get() == frame.base.get() && frame.calls.empty()) {
     return;
   }
   // A range that an earlier node left open must not claim this node's work.

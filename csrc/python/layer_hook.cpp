@@ -34,6 +34,7 @@ struct Layer {
   const Label* label = nullptr;  // null for a module that is known and gets no range
   bool may_be_adopted = false;   // a filter has left it out, and an adoption would not
   py::object describe_inputs;
+  const void* attributes = nullptr;  // the module's dictionary when it was named, only to prefetch
   // The layer that was looked up after this one. It may be gone once State::forgotten has changed.
   Layer* next = nullptr;
   std::uint64_t forgotten_by_then = 0;
@@ -106,6 +107,7 @@ const Layer* find_in_table(PyObject* module) {
   if (const Layer* next = expected_after(layer); next != nullptr && next->label != nullptr) {
     next->label->prefetch();
     __builtin_prefetch(next->next);
+    __builtin_prefetch(next->attributes, 1);
   }
   return all.last_found = layer;
 }
@@ -179,6 +181,7 @@ void assign(const py::object& module, const py::object& name, const py::str& out
   layer.outer_name = to_text(outer_name);
   layer.may_be_adopted = may_be_adopted;
   layer.describe_inputs = std::move(describe_inputs);
+  layer.attributes = own_attributes(module.ptr()).ptr();
   layer.hooks = own_attribute(module.ptr(), state().hooks_name);
   layer.watch = py::weakref(module, checked(PyCFunction_New(&on_death, address.ptr())));
   forget(module.ptr());
