@@ -59,8 +59,8 @@ class Kineto:
             getattr(self._cupti, "cuptiActivityEnableCudaEventDeviceTimestamps", bool)(False)
 
     def start(self) -> None:
-        scopes = {_profiler.RecordScope.BUILD_FEATURE}  # which has no events; none would mean all
-        _autograd._enable_profiler(self._config, self._activities, scopes)  # type: ignore[call-arg]
+        # Here the CPU stands only for torch's callback on operators, which slows backward down.
+        _autograd._enable_profiler(self._config, {_profiler.ProfilerActivity.CUDA})
 
     @staticmethod
     def has_stopped_by_itself() -> bool:
