@@ -28,15 +28,18 @@ class Variant:
     scope: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
-def rounds(variants: Mapping[str, Variant], count: int) -> dict[str, list[float]]:
-    """Seconds per run, for each round. An untimed run comes first, to warm the caches."""
+def rounds(
+    variants: Mapping[str, Variant], count: int, warm_ups: int = 1
+) -> dict[str, list[float]]:
+    """Seconds per run, for each round. Untimed runs come first, to warm the caches."""
     seconds: dict[str, list[float]] = {name: [] for name in variants}
     shuffler = random.Random(0)
     for _ in range(count):
         for name in shuffler.sample([*variants], len(variants)):
             variant = variants[name]
             with variant.scope():
-                variant.run()
+                for _ in range(warm_ups):
+                    variant.run()
                 began = time.perf_counter()
                 variant.run()
                 seconds[name].append(time.perf_counter() - began)
@@ -50,7 +53,7 @@ def added(times: list[float], base: list[float]) -> float:
 
 @contextmanager
 def unobserved(scope: Callable[[], AbstractContextManager[object]] = nullcontext) -> Iterator[None]:
-    """Keeps torch_nvtx's observer of backward from slowing a peer down."""
+    """With torch's observers off, torch_nvtx leaves a peer's backward pass alone."""
     torch._C._autograd._enable_record_function(False)
     with scope():
         yield

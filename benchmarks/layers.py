@@ -22,8 +22,13 @@ from torch_nvtx._session.session import session
 
 Scope = Callable[[], AbstractContextManager[Any]]
 
-# Each with its number of rounds.
-MODELS = {"dispatch": (dispatch_bound, 300), "resnet18": (resnet18, 60), "gpt2": (gpt2, 60)}
+# Each with its numbers of rounds and of warm-up steps. After `instrument` has named the layers, the
+# tiny ones take four steps to reach the time that they then keep.
+MODELS = {
+    "dispatch": (dispatch_bound, 200, 4),
+    "resnet18": (resnet18, 40, 1),
+    "gpt2": (gpt2, 60, 1),
+}
 
 
 def add_hooks(
@@ -83,7 +88,7 @@ def with_node_events(model: nn.Module) -> Iterator[None]:
 
 
 def compare(name: str) -> None:
-    make, count = MODELS[name]
+    make, count, warm_ups = MODELS[name]
     model, loss = make()
     push_and_pop = load_floor()
     ranges = 2 * sum(not isinstance(layer, nn.ModuleList) for layer in model.modules())
@@ -124,11 +129,11 @@ def compare(name: str) -> None:
         del variants["full backward hooks"]
         print(f"  {name}: full backward hooks raise")
 
-    seconds = rounds(variants, count)
+    seconds = rounds(variants, count, warm_ups)
     plain, observed = seconds.pop("plain"), seconds.pop("observed")
     print(f"  {name}: a plain step takes {1e3 * statistics.median(plain):.1f} ms")
     for variant, times in seconds.items():
-        # That one needs observers on, so it is not charged for ours.
+        # That one needs observers on, so it is not charged for our hooks on its nodes.
         base = observed if variant == "PyTorch's emit_nvtx" else plain
         print(f"    {variant:38}{added(times, base):+8.1%}")
 

@@ -74,7 +74,7 @@ def inside_a_block() -> None:
         "torch.profiler, with_stack": lambda: torch.profiler.profile(with_stack=True),
     }
     variants = {name: Variant(lambda: median_time(step), scope) for name, scope in scopes.items()}
-    times = rounds(variants, 40)
+    times = rounds(variants, 60)
     for name in list(scopes)[1:]:
         print(f"Inside {name:<27} {added(times[name], times['plain']):+.0%}")
 

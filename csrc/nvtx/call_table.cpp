@@ -23,8 +23,8 @@ struct Entry {
   CallPtr call;
 };
 
-// As for the calls in pool.h: from malloc, each step's entries would take the very memory that torch
-// has just used and is about to use again. The table's lock guards it.
+// As for the calls in pool.h: from malloc, each step's entries would take the very memory that
+// torch has just used and is about to use again. The table's lock guards it.
 std::pmr::memory_resource* memory_for_entries() {
   static auto* const blocks = new std::pmr::unsynchronized_pool_resource;
   return blocks;

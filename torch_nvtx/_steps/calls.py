@@ -105,4 +105,4 @@ def describe(module: nn.Module, args: Sequence[object], kwargs: Mapping[str, obj
     is_eval_mode = modules.attributes(modules.unwrapped(module)).get("training") is False
     layer = None if is_root else (id(module), site)
     tokens = None if has_grad else _tokens(model, args, kwargs)
-    return _call(model, has_grad, is_eval_mode, layer, method, tokens)
+    return (Call if tokens else _call)(model, has_grad, is_eval_mode, layer, method, tokens)

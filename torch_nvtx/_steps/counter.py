@@ -1,6 +1,6 @@
 """Counts steps in place of the detector, while no window is near.
 
-The detector and its hooks take a few hundred microseconds a step. So once it has shown which
+The detector and its hooks take over a hundred microseconds a step. So once it has shown which
 optimizer or which model ends a step, only those are counted, and all else passes straight through.
 """
 

@@ -59,9 +59,9 @@ class Routine:
         answer = Answer(detector.on(event), detector.awaits_ranges, detector.is_between_steps)
         if self._job.trains and len(self._current) < _MOST_EVENTS:
             self._current.append((event, answer))
-        if self._current and any(close.counts for close in _closes(answer)):
+        if self._current and answer.actions and any(close.counts for close in _closes(answer)):
             step, self._current = self._current, []
-            if step == self._last and answer.is_between_steps and _teaches_nothing_more(step):
+            if answer.is_between_steps and _teaches_nothing_more(step) and step == self._last:
                 self._position = 0
             self._last = step
         return answer
