@@ -25,7 +25,7 @@ struct Entry {
 
 // As for the calls in pool.h: from malloc, each step's entries would take the very memory that
 // torch has just used and is about to use again. The table's lock guards it.
-std::pmr::memory_resource* memory_for_entries() {
+std::pmr::unsynchronized_pool_resource* memory_for_entries() {
   static auto* const blocks = new std::pmr::unsynchronized_pool_resource;
   return blocks;
 }
@@ -155,6 +155,7 @@ Owner find(std::uint64_t thread, std::uint64_t sequence) {
 void clear() {
   const std::scoped_lock lock(fork_safe_mutex<Table, SpinLock>());
   table() = Table();
+  memory_for_entries()->release();
 }
 
 }  // namespace torch_nvtx::call_table

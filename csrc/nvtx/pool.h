@@ -40,7 +40,7 @@ class Pool {
 
   void* take() {
     if (ready_ == nullptr && returned_.load(std::memory_order_relaxed) != nullptr) {
-      ready_ = returned_.exchange(nullptr, std::memory_order_acquire);
+      take_returned();
     }
     if (ready_ == nullptr) {
       return fresh_.allocate(kSlotSize, kSlotSize);
@@ -64,6 +64,21 @@ class Pool {
     node->next = list.load(std::memory_order_relaxed);
     while (!list.compare_exchange_weak(node->next, node, std::memory_order_release,
                                        std::memory_order_relaxed)) {
+    }
+  }
+
+  // Only the whole list can be taken without a lock. Most of it goes back, or a thread that seldom
+  // needs a slot would keep them all from the others.
+  [[gnu::noinline]] void take_returned() {
+    constexpr int kShare = 512;
+    Slot* last = ready_ = returned_.exchange(nullptr, std::memory_order_acquire);
+    for (int kept = 1; last != nullptr && kept < kShare; ++kept) {
+      last = last->next;
+    }
+    Slot* none = nullptr;
+    if (last != nullptr &&
+        returned_.compare_exchange_strong(none, last->next, std::memory_order_release)) {
+      last->next = nullptr;
     }
   }
 

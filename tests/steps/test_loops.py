@@ -248,6 +248,18 @@ def test_a_marked_loops_compiling_step_stays_out_though_the_window_is_open(recor
     assert (kinds(result), named(result, "data").forward.calls) == ({"step": 2}, 2)
 
 
+@pytest.mark.parametrize("body", ["model(x)", "torch.cond(model(x).sum() > 0, abs_, neg, (x,))"])
+def test_the_modules_that_dynamo_makes_of_a_function_are_no_models(recorder, body):
+    text = f"""
+        def abs_(x): return x.abs()
+        def neg(x): return x.neg()
+        serve = torch.compile(lambda x: {body}, backend="eager", fullgraph=True)
+        with torch.no_grad():
+            for _ in range(8): serve(x)
+    """
+    assert kinds(profile(recorder, text, head=MODEL)) == {"Sequential": 4}
+
+
 def test_a_checkpoint_after_validation_is_in_no_step(recorder):
     text = """
         training, validation = (torch.utils.data.DataLoader([x] * n) for n in (3, 2))

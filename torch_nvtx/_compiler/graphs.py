@@ -78,7 +78,11 @@ class Graph:
                 return run(call, args, kwargs)
             watcher(model, args, kwargs)
             is_recording = session.is_recording  # the watcher may have opened the window
-            outputs = run(call, args, kwargs) if is_recording else run_paused(args, kwargs)
+            _core.set_inside_call(True)  # the graph and its branches are modules too
+            try:
+                outputs = run(call, args, kwargs) if is_recording else run_paused(args, kwargs)
+            finally:
+                _core.set_inside_call(False)
             watcher(model, None, kwargs)
             return outputs
 
