@@ -79,7 +79,7 @@ def without_nvtx_calls(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def with_node_events(model: nn.Module) -> Iterator[None]:
-    """As for a backward pass that several threads share."""
+    """As where the engine cannot be watched."""
     surround = session.autograd.surround_whole_nodes if session.autograd else bool
     with torch_nvtx.instrument(model):
         surround(True)

@@ -24,7 +24,7 @@ endif()
 set(_torch_nvtx_root "${CMAKE_CURRENT_LIST_DIR}")
 file(GLOB _torch_nvtx_core "${_torch_nvtx_root}/nvtx/*.cpp")
 set(_torch_nvtx_bound autograd/backward autograd/engine_watch autograd/markers autograd/node_events
-                      autograd/node_hook autograd/passes standalone/entry)
+                      autograd/passes standalone/entry)
 list(TRANSFORM _torch_nvtx_bound REPLACE "(.+)" "${_torch_nvtx_root}/\\1.cpp")
 
 add_library(torch_nvtx SHARED ${_torch_nvtx_core} ${_torch_nvtx_bound})

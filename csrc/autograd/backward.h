@@ -8,7 +8,7 @@ namespace torch_nvtx {
 void start_following_autograd();
 void stop_following_autograd();
 
-// Whether the pass that this thread is starting or running is to get gradient ranges.
+// Whether the pass that this thread is running is to get gradient ranges.
 bool follows_this_pass();
 
 // Has gradient ranges open before the engine's event around a node, and close after it, so that

@@ -21,6 +21,12 @@ inline bool has_sequence_number(const Node& node) {
   return node.sequence_nr() != std::numeric_limits<std::uint64_t>::max();
 }
 
+// Whether the engine runs code of the user's before or after the node itself.
+inline bool has_hooks(Node& node) {
+  return !node.tensor_pre_hooks().empty() || !node.retains_grad_hooks().empty() ||
+         !node.pre_hooks().empty() || !node.post_hooks().empty();
+}
+
 // Nodes of one pass run on one thread if this is equal; see Engine::ready_queue.
 inline int queue_of(Node& node) {
   const at::Device device = node.device();

@@ -1,20 +1,11 @@
-// Tells of every backward pass as it starts, be that from Python, from C++ or inside another pass.
+// Gets between the autograd engine and each node that it runs, whoever has started the pass.
 #pragma once
-
-#include <torch/csrc/autograd/graph_task.h>
-
-#include <memory>
-
-#include "autograd/compat.h"
 
 namespace torch_nvtx {
 
-// Called on the thread that starts a pass, once the engine has planned it and before any node runs.
-// The result is kept until the engine returns to that thread.
-using PassWatcher = std::shared_ptr<void> (*)(torch::autograd::GraphTask& task, Node& root);
-
-// Call it once. The watcher stays for the life of the process and of its forks, since another
-// thread may be inside it at any time. False if the system does not allow it.
-bool watch_engine(PassWatcher watcher);
+// From now on the engine holds each node while it runs it, if this build of torch allows that. It
+// lasts for the life of the process and of its forks, since another thread may be inside it at any
+// time.
+void watch_engine();
 
 }  // namespace torch_nvtx

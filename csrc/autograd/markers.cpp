@@ -8,7 +8,6 @@
 #include <string_view>
 
 #include "autograd/compat.h"
-#include "autograd/node_hook.h"
 
 namespace torch_nvtx {
 
@@ -82,7 +81,7 @@ bool saves_no_result(const Node& node) {
 bool is_unused(const at::Tensor& tensor) {
   const auto& node = tensor.grad_fn();
   // Another thread's tensor may be in use at this moment.
-  if (!node || node.use_count() != 1 || has_programs_hooks(*node) ||
+  if (!node || node.use_count() != 1 || has_hooks(*node) ||
       node->thread_id() != at::RecordFunction::currentThreadId()) {
     return false;
   }

@@ -5,6 +5,7 @@
 #include <array>
 #include <charconv>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <unordered_map>
 
@@ -93,7 +94,7 @@ void note_outputs(const at::RecordFunction& event) {
 
 struct OperatorRange final : at::ObserverContext {
   TorchNvtxToken token{};
-  bool holds_node = false;
+  std::optional<NodeHold> hold;
 };
 
 void append_number(std::string& text, std::string_view key, std::uint64_t number) {
@@ -109,7 +110,9 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& event) {
   }
   auto range = std::make_unique<OperatorRange>();
   // nsys nests ranges by time, so gradient ranges must open before this one and close after it.
-  range->holds_node = is_node_evaluation(event) && hold_node();
+  if (is_node_evaluation(event)) {
+    range->hold.emplace();
+  }
   auto& label = per_thread<std::string>();
   label = event.name();
   if (event.seqNr() >= 0) {
@@ -132,9 +135,6 @@ void on_end(const at::RecordFunction& event, at::ObserverContext* context) {
     return;  // one of our own annotations, or on_start raised and torch logged it
   }
   core->close(range->token);
-  if (range->holds_node) {
-    release_node();
-  }
   if (kShapes) {
     note_outputs(event);
   }

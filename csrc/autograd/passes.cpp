@@ -1,32 +1,30 @@
 #include "autograd/passes.h"
 
-#include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/engine.h>
 
 #include <exception>
 #include <memory>
 #include <thread>
-#include <vector>
 
 #include "autograd/backward.h"
 #include "autograd/core.h"
 #include "autograd/node_events.h"
-#include "autograd/node_hook.h"
+#include "autograd/node_set.h"
+#include "nvtx/hot_path.h"
 #include "nvtx/per_thread.h"
 
 namespace torch_nvtx {
-namespace {
 
 // A backward pass as one thread sees it.
 struct Pass {
   int id = 0;
   bool is_partial = false;
-  bool has_events = false;  // else its hooks open its ranges, and `end_pass` closes them
   const Node* node = nullptr;
   int holds = 0;
-  // With events: the nodes that this thread is sure to run. Ranges stay open while there are any.
-  ska::flat_hash_set<const Node*> upcoming;
+  NodeSet upcoming;  // the nodes that this thread is sure to run
 };
+
+namespace {
 
 // Innermost last. There are several when a node runs a backward pass of its own.
 using Passes = std::vector<Pass>;
@@ -37,58 +35,59 @@ bool top_is(const Passes& stack, int id) { return !stack.empty() && stack.back()
 
 bool top_is_idle(const Passes& stack) { return !stack.empty() && stack.back().holds == 0; }
 
-void pop_pass(Passes& stack) {
+TORCH_NVTX_SIDE_PATH void pop_pass(Passes& stack) {
   stack.pop_back();
+  --open_passes;
   core->end_pass();
 }
 
-// The events keep coming even if the session stops. The engine destroys its final callbacks whether
-// it ran them or failed, which closes the ranges after an error between nodes. If another thread is
-// the last to hold the pass, they close when this one next runs a node or enters a range.
-void listen_until_pass_ends(int id) {
-  const auto clean_up = [id, thread = std::this_thread::get_id()](const NodeEvents* events) {
-    delete events;
-    if (thread == std::this_thread::get_id()) {
-      end_pass(id);
-    }
-  };
-  torch::autograd::Engine::get_default_engine().queue_callback(
-      [events = std::shared_ptr<NodeEvents>(new NodeEvents, clean_up)] {});
+void pop_idle_passes(Passes& stack) {
+  while (top_is_idle(stack)) {
+    pop_pass(stack);
+  }
 }
 
-// Puts the node's pass on top and opens the node's ranges. Null if the engine visits the node just
-// to collect its gradient, which is not its layer's backward.
-Pass* enter_node(Passes& stack, int id, Node& node, bool is_event) {
-  const bool is_partial = top_is(stack, id) ? stack.back().is_partial : pass_is_partial();
-  if (is_partial && !partial_pass_runs(&node) && !has_programs_hooks(node)) {
-    return nullptr;
-  }
+// The pass must close its ranges even if the session stops. The engine destroys its final callbacks
+// whether it ran them or failed, which closes the ranges after an error between nodes. If another
+// thread is the last to hold the pass, they close when this one next runs a node or enters a range.
+void follow_until_pass_ends(int id) {
+  const auto clean_up = [id, thread = std::this_thread::get_id()](const NodeEvents* events) {
+    delete events;
+    if (thread == std::this_thread::get_id() && top_is(passes(), id) && top_is_idle(passes())) {
+      pop_pass(passes());
+    }
+  };
+  auto* events = new NodeEvents(NodeEvents::Purpose::kStandIn);
+  torch::autograd::Engine::get_default_engine().queue_callback(
+      [kept = std::shared_ptr<NodeEvents>(events, clean_up)] {});
+}
+
+// The engine visits some nodes just to collect their gradient, which is not their layer's backward.
+TORCH_NVTX_SIDE_PATH bool is_only_visited(Node& node) {
+  return pass_is_partial() && !partial_pass_runs(&node) && !has_hooks(node);
+}
+
+// False if the pass is to get no ranges.
+TORCH_NVTX_SIDE_PATH bool bring_to_top(Passes& stack, int id, const Node& node) {
   // A device thread serves every pass in the process, and the one before may have failed.
   while (top_is_idle(stack) && stack.back().id != id) {
     pop_pass(stack);
   }
-  if (!top_is_idle(stack)) {
-    stack.push_back({id, is_partial, is_event, nullptr, 0, {}});
-    core->begin_pass();
-    if (is_event) {
-      listen_until_pass_ends(id);
-    }
+  if (top_is_idle(stack)) {
+    return true;
   }
-  stack.back().node = &node;
-  if (has_sequence_number(node)) {
-    core->begin_node(node.thread_id(), node.sequence_nr());
+  // Distributed autograd has no current node, and no thread of its is sure to run another.
+  if (!follows_this_pass() || current_node() != &node) {
+    return false;
   }
-  return &stack.back();
-}
-
-bool is_held(const Passes& stack, int id, const Node& node) {
-  return top_is(stack, id) && stack.back().holds > 0 && stack.back().node == &node;
+  stack.push_back({id, pass_is_partial(), nullptr, 0, {}});
+  ++open_passes;
+  core->begin_pass();
+  follow_until_pass_ends(id);
+  return true;
 }
 
 void note_successors(Pass& pass, Node& node) {
-  if (!pass.has_events) {
-    return;
-  }
   const int queue = queue_of(node);
   for (const auto& edge : node.next_edges()) {
     Node* next = edge.function.get();
@@ -99,70 +98,57 @@ void note_successors(Pass& pass, Node& node) {
   }
 }
 
+// Returns this thread's stack, or null if the node gets no ranges.
+TORCH_NVTX_HOT_PATH Passes* hold(Node& node, int id) {
+  if (open_passes.load(std::memory_order_relaxed) == 0 && !follows_this_pass()) {
+    return nullptr;
+  }
+  Passes& stack = passes();
+  const bool is_on_top = top_is(stack, id);
+  if (is_on_top && stack.back().holds > 0 && stack.back().node == &node) {
+    ++stack.back().holds;
+    return &stack;
+  }
+  if ((!is_on_top || stack.back().is_partial) && is_only_visited(node)) {
+    return nullptr;
+  }
+  for (Pass& each : stack) {
+    each.upcoming.erase(&node);  // an inner pass that waits also runs an outer one's nodes
+  }
+  if (!(is_on_top && top_is_idle(stack)) && !bring_to_top(stack, id, node)) {
+    return nullptr;
+  }
+  Pass& pass = stack.back();
+  pass.node = &node;
+  pass.holds = 1;
+  note_successors(pass, node);
+  if (has_sequence_number(node)) {
+    core->begin_node(node.thread_id(), node.sequence_nr());
+  }
+  return &stack;
+}
+
 }  // namespace
 
-void begin_node(Node& node) {
-  Passes& stack = passes();
-  const int id = torch::autograd::get_current_graph_task_id();
-  // A graph that is kept has its hooks after the session too.
-  if (top_is(stack, id) ? !is_held(stack, id, node) : follows_this_pass()) {
-    enter_node(stack, id, node, false);
+NodeHold::NodeHold() {
+  if (Node* node = current_node()) {
+    stack_ = hold(*node, torch::autograd::get_current_graph_task_id());
   }
 }
 
-void end_pass(int id) {
-  if (Passes& stack = passes(); top_is(stack, id) && top_is_idle(stack)) {
-    pop_pass(stack);
+[[gnu::hot]] NodeHold::NodeHold(Node& node, int pass_id) : stack_(hold(node, pass_id)) {}
+
+[[gnu::hot]] NodeHold::~NodeHold() {
+  if (stack_ == nullptr) {
+    return;
+  }
+  pop_idle_passes(*stack_);
+  Pass& pass = stack_->back();
+  if (--pass.holds == 0 && (pass.upcoming.empty() || std::uncaught_exceptions() > 0)) {
+    pop_pass(*stack_);
   }
 }
 
-bool hold_node() {
-  Node* node = current_node();
-  if (node == nullptr) {
-    return false;
-  }
-  Passes& stack = passes();
-  const int id = torch::autograd::get_current_graph_task_id();
-  Pass* pass = is_held(stack, id, *node) ? &stack.back() : enter_node(stack, id, *node, true);
-  if (pass == nullptr) {
-    return false;
-  }
-  if (++pass->holds == 1) {
-    for (Pass& each : stack) {
-      each.upcoming.erase(node);  // an inner pass that waits also runs an outer one's nodes
-    }
-    note_successors(*pass, *node);
-  }
-  return true;
-}
-
-void release_node() {
-  Passes& stack = passes();
-  end_idle_passes();
-  Pass& pass = stack.back();
-  const bool may_be_last = pass.has_events && pass.upcoming.empty();
-  if (--pass.holds == 0 && (may_be_last || std::uncaught_exceptions() > 0)) {
-    pop_pass(stack);
-  }
-}
-
-void end_idle_passes() {
-  for (Passes& stack = passes(); top_is_idle(stack);) {
-    pop_pass(stack);
-  }
-}
-
-StartedPass::StartedPass() : outer_passes_(current_node() != nullptr ? passes().size() : 0) {
-  if (outer_passes_ > 0) {
-    ++passes().back().holds;
-  }
-}
-
-StartedPass::~StartedPass() {
-  end_idle_passes();
-  if (outer_passes_ > 0) {
-    --passes()[outer_passes_ - 1].holds;
-  }
-}
+void end_idle_passes() { pop_idle_passes(passes()); }
 
 }  // namespace torch_nvtx

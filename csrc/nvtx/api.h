@@ -34,7 +34,7 @@ struct TorchNvtxThread {
 
 // What the core asks of autograd. The functions answer for the calling thread.
 struct TorchNvtxAutograd {
-  const std::atomic<int>* running_passes;  // in the process. With none, every thread is idle.
+  const std::atomic<int>* open_passes;  // in the process. With none, every thread is idle.
   TorchNvtxActivity (*activity)();
   std::uint64_t (*next_sequence_number)();
   TorchNvtxThread (*thread)();

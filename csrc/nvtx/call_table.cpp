@@ -124,7 +124,7 @@ bool is_too_large(const Table& all) {
     history.entries.back().call = call;
     return;
   }
-  history.entries.push_back({sequence, call});
+  __builtin_prefetch(&history.entries.emplace_back(Entry{sequence, call}) + 8, 1);
   if (all.oldest_first.empty() || all.oldest_first.back().thread != thread) {
     all.oldest_first.push_back({thread, 0});
   }

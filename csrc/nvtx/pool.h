@@ -43,7 +43,9 @@ class Pool {
       take_returned();
     }
     if (ready_ == nullptr) {
-      return fresh_.allocate(kSlotSize, kSlotSize);
+      void* fresh = fresh_.allocate(kSlotSize, kSlotSize);
+      __builtin_prefetch(static_cast<Slot*>(fresh) + 4, 1);
+      return fresh;
     }
     Slot* slot = ready_;
     ready_ = slot->next;

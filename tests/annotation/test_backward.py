@@ -212,19 +212,15 @@ def test_a_node_that_differentiates_by_its_own_output_stays_in_its_layer(record,
     assert [trace.path(mark, "Gradient") for mark in trace.marks("", "round")] == [["Net"]] * 3
 
 
-def test_a_hook_may_add_one_to_its_own_node_where_torch_has_room_for_it(record):
-    x, ran = torch.ones(4, requires_grad=True), []
-
-    def add_a_fourth(_):
-        parts[3].register_hook(ran.append)
-
-    with record() as trace:
-        with torch_nvtx.range("split"):
-            parts = (x * 2).split(1)
-        for part, hook in zip(parts, [add_a_fourth, ran.append, ran.append], strict=False):
-            part.register_hook(hook)
-        torch.cat(parts).sum().backward()
-    assert (len(ran), x.grad.tolist(), trace.names("Gradient")) == (2, [2] * 4, ["split"])
+def test_a_layer_has_one_gradient_range_however_many_nodes_wait(record):
+    model = Net(lambda net, x: x * torch.stack([*net.parameters()]).sum())
+    for index in range(40):
+        model.register_parameter(f"p{index}", parameter := nn.Parameter(torch.ones(())))
+        parameter.register_post_accumulate_grad_hook(lambda _: torch_nvtx.mark("done"))
+    with record() as trace, instrument(model):
+        model(inputs()).sum().backward()
+    assert trace.names("Gradient") == ["Net"]
+    assert [trace.path(mark) for mark in trace.marks("", "done")] == [["Net"]] * 40
 
 
 def test_the_first_session_may_start_in_a_hook_that_runs_its_own_node_again(recorder):
@@ -370,14 +366,24 @@ READ_ONLY_TABLES = """
 """
 
 
-def test_where_the_engine_cannot_be_watched_its_events_give_the_same_ranges(recorder):
+FIRST_PASSES = """
+    import torch, torch_nvtx
+    from support.models import inputs, stack
+    model = torch_nvtx.NvtxModule(stack(), "model")
+    for _ in range(2):
+        (output := model(inputs())).register_hook(lambda _: torch_nvtx.mark("hook"))
+        output.backward(torch.ones_like(output))
+"""
+
+
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_the_engines_events_stand_in_only_where_it_cannot_be_watched(recorder, is_refused):
     source = processes.script(recorder.folder, READ_ONLY_TABLES, "refuse.cpp")
     processes.run("c++", "-shared", "-fPIC", source, "-o", (library := source.with_suffix(".so")))
-    script = """
-        import torch, torch_nvtx
-        from support.models import inputs, stack
-        torch_nvtx.NvtxModule(stack(), "model")(inputs()).sum().backward()
-    """
-    trace = recorder.run_text(script, LD_PRELOAD=library)
-    assert (trace.names("Gradient"), trace.unclosed()) == (["model", "model.1", "model.0"], [])
+    trace = recorder.run_text(FIRST_PASSES, LD_PRELOAD=library if is_refused else "")
+    layers = ["model", "model.1", "model.0"]
+    assert (trace.names("Gradient"), trace.unclosed()) == (layers * 2, [])
     assert_probes_pair(trace)
+    # The first node's hook has run by the time that the watch is found not to work.
+    paths = [trace.path(mark) for mark in trace.marks("", "hook")]
+    assert paths == [[] if is_refused else layers[:2], layers[:2]]

@@ -1,6 +1,5 @@
 """Trains a model that lies partly on a device, and one that lies wholly on it."""
 
-import time
 from contextlib import suppress
 
 import torch
@@ -27,20 +26,15 @@ def fail(_):
     raise KeyError("planted")
 
 
-def end():
-    time.sleep(0.2)  # an error reaches this thread just before the device's has closed its ranges
-    torch_nvtx.mark("over")
-
-
 whole = torch_nvtx.NvtxModule(to_device(Layer()), "whole")
 whole(Remote(inputs())).sum().backward()
-end()
+torch_nvtx.mark("over")
 with suppress(KeyError):
     (output := whole(Remote(inputs()))).register_hook(fail)
     output.sum().backward()
-end()
+torch_nvtx.mark("over")
 torch.autograd.grad(whole(Remote(inputs())).sum(), [*whole.parameters()])
-end()
+torch_nvtx.mark("over")
 torch.autograd.backward([whole(Remote(inputs())).sum() for _ in range(2)])
-end()
+torch_nvtx.mark("over")
 wait_for_autograd_at_exit()

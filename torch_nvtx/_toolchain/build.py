@@ -30,11 +30,12 @@ _SOURCES = (
     "autograd/*",
     "nvtx/api.h",
     "nvtx/fork_safe_mutex.h",
+    "nvtx/hot_path.h",
     "nvtx/per_thread.h",
     "python/autograd_module.cpp",
     "wire/*",
 )
-_LIBRARIES = ["-lc10", "-ltorch_cpu", "-ltorch_python"]
+_LIBRARIES = ["-lc10", "-ltorch_cpu", "-ltorch_python", "-ldl"]
 _MOST_SECONDS_TO_WAIT = 900
 _FINGERPRINT_BYTES = 1 << 20
 
@@ -43,7 +44,6 @@ _UNITS = (
     (
         "autograd/engine_watch",
         "autograd/node_events",
-        "autograd/node_hook",
         "autograd/passes",
         "autograd/backward",
         "autograd/markers",
