@@ -133,7 +133,7 @@ def compare(name: str) -> None:
     plain, observed = seconds.pop("plain"), seconds.pop("observed")
     print(f"  {name}: a plain step takes {1e3 * statistics.median(plain):.1f} ms")
     for variant, times in seconds.items():
-        # That one needs observers on, so it is not charged for our hooks on its nodes.
+        # That one needs observers on, so it is not charged for our watch on its nodes.
         base = observed if variant == "PyTorch's emit_nvtx" else plain
         print(f"    {variant:38}{added(times, base):+8.1%}")
 

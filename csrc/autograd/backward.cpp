@@ -23,7 +23,7 @@ std::atomic<bool> is_following{false};
 const NodeEvents* stand_in_events = nullptr;
 const NodeEvents* nesting_events = nullptr;
 
-TorchNvtxActivity activity() {
+[[gnu::hot]] TorchNvtxActivity activity() {
   if (current_node() != nullptr) {
     return c10::GradMode::is_enabled() ? TorchNvtxActivity::kInNodeWithGrad
                                        : TorchNvtxActivity::kInNode;
@@ -52,8 +52,8 @@ void keep_events(const NodeEvents*& events, NodeEvents::Purpose purpose, bool is
 }  // namespace
 
 void start_following_autograd() {
-  static const TorchNvtxAutograd autograd{&open_passes, activity, at::sequence_number::peek,
-                                          describe_thread, mark_tensor};
+  static const TorchNvtxAutograd autograd{activity, at::sequence_number::peek, describe_thread,
+                                          mark_tensor};
   [[maybe_unused]] static const bool is_done = (watch_engine(), true);
   keep_events(stand_in_events, NodeEvents::Purpose::kStandIn, true);
   is_following = true;

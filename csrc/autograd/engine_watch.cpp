@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "autograd/node_events.h"
@@ -30,8 +31,12 @@ struct Interposed;
 template <typename Task, typename... Rest>
 struct Interposed<void (Engine::* const)(Task, Node*, Rest...)> {
   [[gnu::hot]] static void evaluate(Engine* engine, Task task, Node* node, Rest... rest) {
-    note_that_engine_is_watched();
-    const NodeHold hold(*node, static_cast<int>(task->id_));
+    std::optional<NodeHold> hold;
+    // Only distributed autograd sets this. No thread of its is sure to run another node.
+    if (!task->exit_on_error_) {
+      note_that_engine_is_watched();
+      hold.emplace(*node, static_cast<int>(task->id_));
+    }
     (engine->*kEvaluate)(task, node, std::forward<Rest>(rest)...);
   }
 };

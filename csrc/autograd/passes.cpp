@@ -2,6 +2,7 @@
 
 #include <torch/csrc/autograd/engine.h>
 
+#include <atomic>
 #include <exception>
 #include <memory>
 #include <thread>
@@ -28,6 +29,9 @@ namespace {
 
 // Innermost last. There are several when a node runs a backward pass of its own.
 using Passes = std::vector<Pass>;
+
+// Those of all threads. While there are none, no thread needs to look up its own.
+std::atomic<int> open_passes{0};
 
 Passes& passes() { return per_thread<Passes>(); }
 
@@ -68,7 +72,7 @@ TORCH_NVTX_SIDE_PATH bool is_only_visited(Node& node) {
 }
 
 // False if the pass is to get no ranges.
-TORCH_NVTX_SIDE_PATH bool bring_to_top(Passes& stack, int id, const Node& node) {
+TORCH_NVTX_SIDE_PATH bool bring_to_top(Passes& stack, int id) {
   // A device thread serves every pass in the process, and the one before may have failed.
   while (top_is_idle(stack) && stack.back().id != id) {
     pop_pass(stack);
@@ -76,8 +80,7 @@ TORCH_NVTX_SIDE_PATH bool bring_to_top(Passes& stack, int id, const Node& node) 
   if (top_is_idle(stack)) {
     return true;
   }
-  // Distributed autograd has no current node, and no thread of its is sure to run another.
-  if (!follows_this_pass() || current_node() != &node) {
+  if (!follows_this_pass()) {
     return false;
   }
   stack.push_back({id, pass_is_partial(), nullptr, 0, {}});
@@ -115,7 +118,7 @@ TORCH_NVTX_HOT_PATH Passes* hold(Node& node, int id) {
   for (Pass& each : stack) {
     each.upcoming.erase(&node);  // an inner pass that waits also runs an outer one's nodes
   }
-  if (!(is_on_top && top_is_idle(stack)) && !bring_to_top(stack, id, node)) {
+  if (!(is_on_top && top_is_idle(stack)) && !bring_to_top(stack, id)) {
     return nullptr;
   }
   Pass& pass = stack.back();
@@ -149,6 +152,10 @@ NodeHold::NodeHold() {
   }
 }
 
-void end_idle_passes() { pop_idle_passes(passes()); }
+void end_idle_passes() {
+  if (open_passes.load(std::memory_order_relaxed) > 0) {
+    pop_idle_passes(passes());
+  }
+}
 
 }  // namespace torch_nvtx

@@ -4,7 +4,6 @@
 // last node. So between nodes, it keeps ranges open only while it is sure to run another.
 #pragma once
 
-#include <atomic>
 #include <vector>
 
 #include "autograd/compat.h"
@@ -12,9 +11,6 @@
 namespace torch_nvtx {
 
 struct Pass;
-
-// Those of all threads.
-inline std::atomic<int> open_passes{0};
 
 // Lives while a node runs on this thread. Holds may nest: the node's ranges are open from the first
 // to the end of the last.

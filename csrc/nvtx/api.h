@@ -6,7 +6,6 @@
 
 #include <torch_nvtx/range.h>
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -34,7 +33,6 @@ struct TorchNvtxThread {
 
 // What the core asks of autograd. The functions answer for the calling thread.
 struct TorchNvtxAutograd {
-  const std::atomic<int>* open_passes;  // in the process. With none, every thread is idle.
   TorchNvtxActivity (*activity)();
   std::uint64_t (*next_sequence_number)();
   TorchNvtxThread (*thread)();

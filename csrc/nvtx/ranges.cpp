@@ -18,9 +18,7 @@ std::atomic<const TorchNvtxAutograd*> followed{nullptr};
 std::atomic<const TorchNvtxAutograd*> last_followed{nullptr};
 
 TorchNvtxActivity activity_of(const TorchNvtxAutograd* autograd) {
-  return autograd != nullptr && autograd->open_passes->load(std::memory_order_relaxed) > 0
-             ? autograd->activity()
-             : TorchNvtxActivity::kIdle;
+  return autograd != nullptr ? autograd->activity() : TorchNvtxActivity::kIdle;
 }
 
 ThreadCalls& calls_of_this_thread() { return RangeStack::of_this_thread().calls(*last_followed); }

@@ -212,6 +212,18 @@ def test_a_node_that_differentiates_by_its_own_output_stays_in_its_layer(record,
     assert [trace.path(mark, "Gradient") for mark in trace.marks("", "round")] == [["Net"]] * 3
 
 
+def test_a_recompute_is_known_in_a_pass_that_gets_no_gradient_ranges(record):
+    model = Net(lambda net, x: checkpoint(net.a, x, use_reentrant=True), "a")
+    with record() as trace, instrument(model):
+        loss = model(inputs(grad=True)).sum()
+        torch._C._autograd._enable_record_function(False)
+        try:
+            loss.backward()
+        finally:
+            torch._C._autograd._enable_record_function(True)
+    assert (trace.names("Recompute"), trace.names("Gradient")) == (["Net.a"], [])
+
+
 def test_a_layer_has_one_gradient_range_however_many_nodes_wait(record):
     model = Net(lambda net, x: x * torch.stack([*net.parameters()]).sum())
     for index in range(40):

@@ -97,9 +97,9 @@ void use_sampler(Sampler& sampler, int round) {
 }
 
 int run() {
-  static const std::atomic<int> passes{0};
-  static const TorchNvtxAutograd autograd{&passes, nullptr, [] { return next_sequence_number; },
-                                          describe_thread, nullptr};
+  static const TorchNvtxAutograd autograd{[] { return TorchNvtxActivity::kIdle; },
+                                          [] { return next_sequence_number; }, describe_thread,
+                                          nullptr};
   current_sink = nvtx_sink();
   api().follow(&autograd);
   Shared shared;
