@@ -25,7 +25,7 @@ Scope = Callable[[], AbstractContextManager[Any]]
 # Each with its numbers of rounds and of warm-up steps. After `instrument` has named the layers, the
 # tiny ones take four steps to reach the time that they then keep.
 MODELS = {
-    "dispatch": (dispatch_bound, 200, 4),
+    "dispatch": (dispatch_bound, 400, 4),
     "resnet18": (resnet18, 40, 1),
     "gpt2": (gpt2, 60, 1),
 }
