@@ -52,6 +52,7 @@ format: .venv/has-lint
 
 bench: .venv/has-bench
 	$(BIN)/python benchmarks/layers.py
+	$(BIN)/python benchmarks/tiny_layers.py
 	$(BIN)/python benchmarks/outside_window.py
 	$(BIN)/python benchmarks/lines.py
 	$(BIN)/python benchmarks/costs.py

@@ -74,24 +74,31 @@ def load_floor() -> Callable[[int], None]:
         return ctypes.PyDLL(library.name).push_and_pop
 
 
+def is_child() -> bool:
+    return _IS_CHILD in os.environ
+
+
 def run_script(measure: Callable[..., None], also_unprofiled: bool = True) -> None:
     """Run the calling script again under nsys and with no profiler, and there call `measure`."""
-    if _IS_CHILD in os.environ:
+    if is_child():
         measure(*sys.argv[1:])
         return
+    print("Under nsys", *run_child_under_nsys(), sep="\n", flush=True)
+    if also_unprofiled:
+        print("With no profiler", *_run_child(), sep="\n", flush=True)
+
+
+def run_child_under_nsys() -> list[str]:
     nsys = find_nsys() or sys.exit(HOW_TO_INSTALL_NSYS)
     with tempfile.TemporaryDirectory() as folder:
         flags = "--trace=nvtx", "--sample=none", "--cpuctxsw=none", f"--output={folder}/run"
-        _run_child("Under nsys", nsys, "profile", *flags)
-    if also_unprofiled:
-        _run_child("With no profiler")
+        return _run_child(nsys, "profile", *flags)
 
 
-def _run_child(title: str, *prefix: str) -> None:
+def _run_child(*prefix: str) -> list[str]:
     """Its results are the indented lines, among nsys's own."""
     command, environment = [*prefix, sys.executable, *sys.argv], {**os.environ, _IS_CHILD: "1"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode != 0:
         sys.exit(done.stderr)
-    results = (line for line in done.stdout.splitlines() if line.startswith("  "))
-    print(title, *results, sep="\n", flush=True)
+    return [line for line in done.stdout.splitlines() if line.startswith("  ")]

@@ -87,11 +87,15 @@ def with_node_events(model: nn.Module) -> Iterator[None]:
         surround(False)
 
 
+def count_ranges(model: nn.Module) -> int:
+    return 2 * sum(not isinstance(layer, nn.ModuleList) for layer in model.modules())
+
+
 def compare(name: str) -> None:
     make, count, warm_ups = MODELS[name]
     model, loss = make()
     push_and_pop = load_floor()
-    ranges = 2 * sum(not isinstance(layer, nn.ModuleList) for layer in model.modules())
+    ranges = count_ranges(model)
 
     def step(model: nn.Module = model) -> None:
         loss(model).backward()
