@@ -87,15 +87,21 @@ def with_node_events(model: nn.Module) -> Iterator[None]:
         surround(False)
 
 
-def count_ranges(model: nn.Module) -> int:
-    return 2 * sum(not isinstance(layer, nn.ModuleList) for layer in model.modules())
+def our_variants(model: nn.Module, step: Callable[[], None]) -> dict[str, Variant]:
+    """A plain step, and `instrument` beside the two parts of its cost."""
+    push_and_pop = load_floor()
+    ranges = 2 * sum(not isinstance(layer, nn.ModuleList) for layer in model.modules())
+    return {
+        "plain": Variant(step, unobserved),
+        "floor": Variant(lambda: (step(), push_and_pop(ranges)), unobserved),
+        "torch_nvtx.instrument": Variant(step, partial(torch_nvtx.instrument, model)),
+        "the same without its NVTX calls": Variant(step, partial(without_nvtx_calls, model)),
+    }
 
 
 def compare(name: str) -> None:
     make, count, warm_ups = MODELS[name]
     model, loss = make()
-    push_and_pop = load_floor()
-    ranges = count_ranges(model)
 
     def step(model: nn.Module = model) -> None:
         loss(model).backward()
@@ -106,12 +112,9 @@ def compare(name: str) -> None:
 
     with_nvtx = partial(add_hooks, push=nvtx.push_range, pop=nvtx.pop_range)
     variants = {
-        "plain": Variant(step, unobserved),
         "the noise: plain again": Variant(step, unobserved),
         "observed": Variant(step),
-        "floor": Variant(lambda: (step(), push_and_pop(ranges)), unobserved),
-        "torch_nvtx.instrument": Variant(step, partial(torch_nvtx.instrument, model)),
-        "the same without its NVTX calls": Variant(step, partial(without_nvtx_calls, model)),
+        **our_variants(model, step),
         "the same with the engine's events": Variant(step, partial(with_node_events, model)),
         "forward hooks, nvtx": peer(with_nvtx),
         "full backward hooks": peer(partial(with_nvtx, backward=True)),

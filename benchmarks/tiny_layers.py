@@ -5,13 +5,10 @@ The cost differs by several points from one process to the next, so one alone ca
 
 import json
 import statistics
-from functools import partial
 
 import torch
-from harness import Variant, added, is_child, load_floor, rounds, run_child_under_nsys, unobserved
-from layers import MODELS, count_ranges, without_nvtx_calls
-
-import torch_nvtx
+from harness import added, is_child, rounds, run_child_under_nsys
+from layers import MODELS, our_variants
 
 PROCESSES = 9
 ROUNDS = 120
@@ -21,17 +18,7 @@ def measure() -> None:
     torch.set_num_threads(1)
     make, _, warm_ups = MODELS["dispatch"]
     model, loss = make()
-    push_and_pop, ranges = load_floor(), count_ranges(model)
-
-    def step() -> None:
-        loss(model).backward()
-
-    variants = {
-        "plain": Variant(step, unobserved),
-        "floor": Variant(lambda: (step(), push_and_pop(ranges)), unobserved),
-        "torch_nvtx.instrument": Variant(step, partial(torch_nvtx.instrument, model)),
-        "the same without its NVTX calls": Variant(step, partial(without_nvtx_calls, model)),
-    }
+    variants = our_variants(model, lambda: loss(model).backward())
     seconds = rounds(variants, ROUNDS, warm_ups)
     plain = seconds.pop("plain")
     shares = {name: added(times, plain) for name, times in seconds.items()}
